@@ -1,0 +1,1 @@
+"""A durable runtime for LLM agents, on Temporal."""

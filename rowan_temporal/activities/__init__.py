@@ -1,0 +1,1 @@
+"""The steps of a Run: model calls, tool calls and bookkeeping."""

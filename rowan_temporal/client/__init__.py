@@ -1,0 +1,1 @@
+"""What users call: the runtime, Run handles, observers and consumers."""

@@ -1,0 +1,1 @@
+"""Records, events, state tables and errors. Nothing here does I/O."""

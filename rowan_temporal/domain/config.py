@@ -1,0 +1,115 @@
+"""An Agent's configuration."""
+
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+
+from .records import Strict
+from .resources import AgentDefinition, PathText
+
+Protocol = Literal["openai-responses", "openai-completions", "anthropic-messages"]
+Placement = Literal["auto", "regular", "local"]
+
+
+class ModelConfig(Strict):
+    """A model and where to reach it. `"provider/id"` is accepted in its place."""
+
+    provider: str = Field(min_length=1)
+    id: str = Field(min_length=1)
+    protocol: Protocol | None = None
+    base_url: str | None = None
+    api_key: SecretStr | None = None
+    api_key_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    context_window: int | None = Field(None, gt=0)
+    """Default: the model's own if it is known, else 128,000."""
+    max_tokens: int | None = Field(None, gt=0)
+    temperature: float | None = Field(None, ge=0)
+    thinking: Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"] | bool | int | None = None
+    """An effort level, on or off, or a budget in tokens. Default: whatever the provider does."""
+    timeout: float = Field(300, gt=0)
+    """Seconds of silence after which an attempt is given up."""
+    max_retries: int = Field(4, ge=0)
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_string(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        provider, _, model = value.strip().partition("/")
+        if not model:
+            raise ValueError('write a model as "provider/id", such as "openai/gpt-4o"')
+        return {"provider": provider, "id": model}
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        if url is not None:
+            parts = urlsplit(url)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError("must be a URL that starts with http:// or https://")
+            if "@" in parts.netloc:
+                raise ValueError("must not hold credentials, since it is stored; use api_key or headers")
+        return url
+
+    @model_validator(mode="after")
+    def _one_key(self) -> Self:
+        if self.api_key is not None and self.api_key_env is not None:
+            raise ValueError("give api_key or api_key_env, not both")
+        return self
+
+    @property
+    def has_secrets(self) -> bool:
+        return self.api_key is not None or bool(self.headers)
+
+
+class Limits(Strict):
+    max_steps: int = Field(500, gt=0)
+    """Model calls. It also bounds how many phases may follow each other without one."""
+    max_tokens: int | None = Field(None, gt=0)
+    max_cost: float | None = Field(None, gt=0)
+    max_duration: float | None = Field(None, gt=0)
+    """Seconds, not counting time spent waiting for people."""
+
+
+class Context(Strict):
+    name: str = Field(min_length=1)
+    value: Any
+
+
+class ResourceView(Strict):
+    """The ids of the sources that an Agent sees."""
+
+    agents: list[str] = Field(default_factory=list)
+    tools: list[str] = Field(default_factory=list)
+    skills: list[str] = Field(default_factory=list)
+    phases: list[str] = Field(default_factory=list)
+
+
+class AgentConfig(Strict):
+    model: ModelConfig | None = None
+    """May be left out when the definition names one."""
+    identity: str | None = None
+    definition: (
+        Annotated[AgentDefinition, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)] | None
+    ) = None
+    """A name to look up in the view. Any other field that is set overrides the one found."""
+    resource_view: ResourceView = ResourceView()
+    contexts: list[Context] = Field(default_factory=list)
+    additional_contexts: list[Context] = Field(default_factory=list)
+    cwd: PathText | None = None
+    approve: list[str] = Field(default_factory=list)
+    approval_timeout: float | None = Field(None, gt=0)
+    limits: Limits = Limits()
+    task_queue: str | None = Field(None, min_length=1)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.model is None and self.definition is None:
+            raise ValueError('model is required, such as "openai/gpt-4o"')
+        names = [context.name for context in self.contexts]
+        if len(set(names)) != len(names):
+            raise ValueError("contexts must have distinct names")
+        return self

@@ -1,0 +1,101 @@
+"""Messages, in one form for every provider."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from .records import Record, Strict
+
+
+class TextPart(Strict):
+    type: Literal["text"] = "text"
+    text: str
+
+
+class ImagePart(Strict):
+    type: Literal["image"] = "image"
+    data: str = Field(repr=False, pattern=r"^[A-Za-z0-9+/]+={0,2}$")
+    """Base64."""
+    mime_type: str = Field("image/png", pattern=r"^image/[a-z0-9.+-]+$")
+
+
+class ThinkingPart(Record):
+    type: Literal["thinking"] = "thinking"
+    text: str = ""
+    opaque: dict[str, Any] | None = None
+    """What the provider wants back unchanged. It goes only to the message's `origin`."""
+
+
+class ToolCallPart(Record):
+    type: Literal["tool_call"] = "tool_call"
+    id: str
+    name: str
+    args: dict[str, Any] = Field(default_factory=dict)
+    invalid: str | None = None
+    """Why the call must not run, such as arguments that were cut off. `args` is then empty."""
+    opaque: dict[str, Any] | None = None
+
+
+class ToolResultPart(Record):
+    type: Literal["tool_result"] = "tool_result"
+    tool_call_id: str
+    name: str
+    ok: bool
+    content: Any = None
+    images: list[ImagePart] = Field(default_factory=list)
+
+
+InputPart = Annotated[TextPart | ImagePart, Field(discriminator="type")]
+Part = Annotated[TextPart | ImagePart | ThinkingPart | ToolCallPart | ToolResultPart, Field(discriminator="type")]
+
+
+class Usage(Record):
+    """Tokens and US dollars. `None` is unknown, which is not zero. Input counts cached tokens too."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cost: float | None = None
+
+    @property
+    def total_tokens(self) -> int | None:
+        return _add(self.input_tokens, self.output_tokens)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: _add(value, getattr(other, name)) for name, value in vars(self).items()})
+
+
+def _add(a: Any, b: Any) -> Any:
+    return b if a is None else a if b is None else a + b
+
+
+class Message(Record):
+    """A `tool` message holds exactly one result. An `assistant` message holds text, thinking and calls."""
+
+    id: str
+    role: Literal["user", "assistant", "tool"]
+    content: list[Part]
+    run_id: str = ""
+    seq: int = 0
+    """Its place among its Agent's messages."""
+    branch: str = ""
+    """Empty in the main conversation."""
+    kind: Literal["phase", "note", "summary"] | None = None
+    """Set on the user messages that the runtime writes itself."""
+    origin: str | None = None
+    """The model and server that wrote it."""
+    usage: Usage | None = None
+    interrupted: bool = False
+    covers: int = 0
+    """For a summary: it stands for the messages up to this `seq`."""
+    doubts: dict[str, str] = Field(default_factory=dict)
+    """Tool calls whose effect is unknown, by id. An empty description withdraws an earlier doubt."""
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.content if isinstance(part, TextPart))
+
+    @property
+    def tool_calls(self) -> list[ToolCallPart]:
+        return [part for part in self.content if isinstance(part, ToolCallPart)]

@@ -1,0 +1,1 @@
+"""Running on Temporal: the connection, the worker, the plugin and the embedded server."""

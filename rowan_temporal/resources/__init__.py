@@ -1,0 +1,1 @@
+"""Sources, views, snapshots, Markdown loaders and extensions."""

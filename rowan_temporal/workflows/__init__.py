@@ -1,0 +1,1 @@
+"""The Run workflow and its phases. Deterministic, and imports only the domain."""
