@@ -1,0 +1,157 @@
+"""`Tool`: a declaration, the check of its arguments, and the call itself."""
+
+import copy
+import functools
+import inspect
+import math
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from ..domain.callables import call
+from ..domain.calls import Presentation, Progress, ToolError, ToolResult
+from ..domain.errors import InvalidArgument
+from ..domain.messages import ImagePart
+from ..domain.records import parse
+from ..domain.resources import ToolSpec
+from ..domain.schemas import checked_schema, misfit
+from ..domain.values import jsonable
+from .context import ToolContext
+
+MAX_NAME_CHARS = 64
+DEFAULT_TIMEOUT = 3600
+
+Present = Callable[[dict[str, Any], Progress | None, ToolResult | None], Presentation | dict[str, Any] | None]
+
+
+class Tool:
+    """A function `execute(args, ctx)`, plain or async, whose arguments a JSON Schema describes."""
+
+    cancellable = False
+    """Whether it answers its task's cancellation by cleaning up and returning a failed result."""
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        description: str = "",
+        parameters: dict[str, Any] | None = None,
+        execute: Callable[[Any, ToolContext], Any],
+        read_only: bool = False,
+        idempotent: bool = False,
+        quick: bool | None = None,
+        timeout: float | timedelta = DEFAULT_TIMEOUT,
+        task_queue: str | None = None,
+        present: Callable[..., Any] | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(rf"[A-Za-z0-9_-]{{1,{MAX_NAME_CHARS}}}", name):
+            raise InvalidArgument(
+                f"A tool's name must be 1 to {MAX_NAME_CHARS} ASCII letters, digits, _ or -, not {name!r}. Pass name=."
+            )
+        self.name = name
+        if task_queue == "":
+            raise InvalidArgument(f"task_queue of tool {name} must not be empty.")
+        declaration = {
+            "name": name,
+            "description": jsonable(description),
+            "parameters": self._schema(parameters),
+            "read_only": read_only,
+            "idempotent": idempotent,
+            "quick": quick,
+            "timeout": checked_seconds(timeout, f"timeout of tool {name}"),
+            "task_queue": task_queue,
+        }
+        self.spec = parse(ToolSpec, declaration, f"tool {name}")
+        check_function(execute, f"execute of tool {name}")
+        if _arity(execute, 2) != 2:
+            raise InvalidArgument(f"execute of tool {name} must take (args, ctx). For named arguments, use @tool.")
+        self.execute = execute
+        self.present = None if present is None else _presenter(present, f"present of tool {name}")
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def prepare(self, args: dict[str, Any]) -> Any:
+        """The model's arguments as `invoke` takes them. It has no effects, and its `ToolError` says what to fix."""
+        self._check(args)
+        return copy.deepcopy(args)  # The call's record must not change if the tool edits its arguments.
+
+    async def invoke(self, prepared: Any, ctx: ToolContext) -> ToolResult:
+        """Run the tool. Any exception but `ToolError` propagates, since its effect is then unknown."""
+        try:
+            value = await call(self.execute, prepared, ctx)
+        except ToolError as error:
+            value = ToolResult(ok=False, content=str(error) or f"{self.name} failed.")
+        return _result(value)
+
+    def _schema(self, parameters: dict[str, Any] | None) -> dict[str, Any]:
+        what = f"parameters of tool {self.name}"
+        schema = {} if parameters is None else checked_schema(parameters, what)
+        if schema.get("type", "object") != "object":
+            raise InvalidArgument(f'{what} must be a schema of "type": "object".')
+        return {"type": "object", "properties": {}, **schema}  # Providers insist on both keys.
+
+    def _check(self, args: dict[str, Any]) -> None:
+        try:
+            problem = misfit(self.spec.parameters, args)
+        except re.error as error:
+            problem = self._unreadable_pattern(error)
+        if problem is not None:
+            raise self._refusal(problem)
+
+    def _unreadable_pattern(self, error: re.error) -> str | None:
+        """Schemas may use patterns that Python lacks. A tool whose arguments are checked again can let them by."""
+        return f"they cannot be checked, as Python cannot read the schema's pattern {error.pattern!r}"
+
+    def _refusal(self, problem: str) -> ToolError:
+        return ToolError(f"Invalid arguments for {self.name}: {problem}. It did not run; fix them and call it again.")
+
+
+def _result(value: Any) -> ToolResult:
+    if isinstance(value, ToolResult):
+        return ToolResult(ok=value.ok, content=jsonable(value.content), images=value.images)
+    if isinstance(value, ImagePart):
+        return ToolResult(content="", images=[value])
+    if type(value) in (list, tuple) and (images := [item for item in value if isinstance(item, ImagePart)]):
+        rest = [item for item in value if not isinstance(item, ImagePart)]
+        return ToolResult(content=jsonable(rest[0] if len(rest) == 1 else rest or ""), images=images)
+    return ToolResult(content=jsonable(value))
+
+
+def checked_seconds(value: float | timedelta, what: str) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds < math.inf:
+        raise InvalidArgument(f"{what} must be a positive, finite number of seconds, or a timedelta.")
+    return seconds
+
+
+def check_function(function: Any, what: str) -> None:
+    if not callable(function):
+        raise InvalidArgument(f"{what} must be a function, not {type(function).__name__}.")
+    for body in (function, type(function).__call__):
+        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+            raise InvalidArgument(f"{what} must return its result, not yield it. To stream, use ctx.report_progress.")
+
+
+def _arity(function: Callable[..., Any], most: int) -> int | None:
+    """The largest number of positional arguments, up to `most`, with which it can be called."""
+    for count in range(most, -1, -1):
+        try:
+            inspect.signature(function).bind(*[None] * count)
+        except (TypeError, ValueError):
+            continue
+        return count
+    return None
+
+
+def _presenter(function: Callable[..., Any], what: str) -> Present:
+    check_function(function, what)
+    count = _arity(function, 3)
+    if count is None:
+        raise InvalidArgument(f"{what} must take (args, progress, result), or the first of those.")
+    return function if count == 3 else functools.partial(_with_first, function, count)
+
+
+def _with_first(function: Callable[..., Any], count: int, *args: Any) -> Any:
+    return function(*args[:count])
