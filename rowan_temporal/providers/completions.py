@@ -1,0 +1,240 @@
+"""OpenAI's Chat Completions, as the many servers that speak it bend it."""
+
+from typing import Any
+
+from ..domain.messages import ImagePart, Part, TextPart, ThinkingPart, ToolCallPart, ToolResultPart, Usage
+from ..domain.values import as_text, dumps
+from . import requests
+from .endpoints import Endpoint
+from .errors import ServerError
+from .replies import Block, OnDelta, Reader, Stop, argument_text, loads, tokens
+from .requests import ModelRequest, Wire, encode
+
+_STOPS: dict[str, Stop] = {
+    "length": "length",
+    "max_tokens": "length",
+    "model_length": "length",
+    "content_filter": "refusal",
+}
+_CALL_FIELDS = {"index", "id", "type", "function"}
+
+
+def write(endpoint: Endpoint, request: ModelRequest) -> tuple[str, dict[str, str], bytes]:
+    config, row = endpoint.config, endpoint.row
+    tools = [
+        {
+            "type": "function",
+            "function": {"name": t.name, "description": t.description, "parameters": requests.object_schema(t)},
+        }
+        for t in request.tools
+    ]
+    fields = {
+        "model": config.id,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "prompt_cache_key": requests.cache_key(request) if row.cache_key else None,
+        row.max_tokens_field: requests.token_limit(request, config),
+        "temperature": config.temperature,
+        **_thinking(endpoint),
+        "tools": tools or None,
+        "tool_choice": "none" if tools and not request.allow_tools else None,
+    }
+    if row.name == "openrouter" and config.id.startswith("anthropic/"):
+        fields["cache_control"] = {"type": "ephemeral"}  # Claude caches only when asked to.
+
+    items = [encode({"role": "system", "content": request.system})] if request.system.strip() else []
+    trailers: list[bytes] = []
+    for role, data, trailer in requests.conversation(request, endpoint, _message):
+        if trailers and role != "tool":
+            items += trailers
+            trailers = []
+        items.append(data)
+        if trailer:
+            trailers.append(trailer)
+    return "/chat/completions", {}, requests.body(fields, config, "messages", items + trailers)
+
+
+def _thinking(endpoint: Endpoint) -> dict[str, Any]:
+    effort, budget = requests.effort(endpoint.config), requests.budget(endpoint.config)
+    if effort is None:
+        return {}
+    match endpoint.row.thinking_field:
+        case "reasoning":
+            return {"reasoning": {"max_tokens": budget} if budget else {"effort": effort}}
+        case "thinking" if effort == "none":
+            return {"thinking": {"type": "disabled"}}
+        case "thinking":
+            return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
+    return {"reasoning_effort": effort}
+
+
+def _message(role: str, parts: list[Part], endpoint: Endpoint) -> Wire:
+    if isinstance(result := parts[0], ToolResultPart):
+        data = encode({"role": "tool", "tool_call_id": result.tool_call_id, "content": as_text(result.content)})
+        if not result.images:
+            return Wire(role, data)
+        # A tool message holds only text.
+        label = TextPart(text=f"Images from the result of {result.tool_call_id}:")
+        return Wire(role, data, _user([label, *requests.attachments(result)]))
+    if role == "user":
+        return Wire(role, _user(parts))
+
+    text = "".join(part.text for part in parts if isinstance(part, TextPart))
+    message: dict[str, Any] = {"role": "assistant", "content": text or None}
+    calls = [
+        {
+            "id": part.id,
+            "type": "function",
+            "function": {"name": part.name, "arguments": dumps(part.args)},
+            **(endpoint.row.foreign_call if part.opaque is None else part.opaque),
+        }
+        for part in parts
+        if isinstance(part, ToolCallPart)
+    ]
+    if calls:
+        message |= {"tool_calls": calls, **endpoint.row.calling_message}
+    for part in parts:
+        if isinstance(part, ThinkingPart) and part.opaque:
+            fields = dict(part.opaque)
+            if name := fields.pop("field", None):
+                fields[name] = part.text
+            message |= fields
+    return Wire(role, encode(message))
+
+
+def _user(parts: list[Part]) -> bytes:
+    texts = [part.text for part in parts if isinstance(part, TextPart)]
+    if len(texts) == len(parts):  # Servers for text models may not take a list.
+        return encode({"role": "user", "content": "\n\n".join(texts)})
+    content = [
+        {"type": "text", "text": part.text}
+        if isinstance(part, TextPart)
+        else {"type": "image_url", "image_url": {"url": requests.data_url(part)}}
+        for part in parts
+        if isinstance(part, TextPart | ImagePart)
+    ]
+    return encode({"role": "user", "content": content})
+
+
+class CompletionsReader(Reader):
+    def __init__(self, on_delta: OnDelta) -> None:
+        super().__init__(on_delta)
+        self._thinking: Block | None = None
+        self._details: list[dict[str, Any]] = []
+        self._by_index: dict[int, Block] = {}
+        self._ids: dict[Block, Any] = {}
+        self._refused = False
+
+    def whole(self, body: dict[str, Any]) -> None:
+        if body.get("choices"):
+            self.event(body, "")
+            self.end()
+
+    def event(self, event: dict[str, Any], name: str) -> None:
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            self.count(usage)
+        for choice in event.get("choices") or ():
+            if choice.get("index") and len(event["choices"]) > 1:
+                continue
+            if delta := choice.get("delta") or (None if self.size else choice.get("message")):
+                if len(delta) == 1 and type(text := delta.get("content")) is str:
+                    self.say(text)
+                else:
+                    self._delta(delta)
+            if reason := choice.get("finish_reason"):
+                if reason in ("error", "insufficient_system_resource", "network_error", "abort"):
+                    raise ServerError(choice.get("error") or f"finish_reason: {reason}")
+                if self.stop in (None, "stop"):
+                    self.stop = "refusal" if self._refused else _STOPS.get(reason, "stop")
+
+    def usage(self, reported: dict[str, Any]) -> Usage:
+        prompt, output = tokens(reported, "prompt_tokens"), tokens(reported, "completion_tokens")
+        if prompt is not None and output is not None:  # Gemini counts thinking only in the total.
+            output = max(output, (tokens(reported, "total_tokens") or 0) - prompt)
+        cached = tokens(reported, "prompt_tokens_details", "cached_tokens")
+        return Usage(
+            input_tokens=prompt,
+            output_tokens=output,
+            cache_read_tokens=tokens(reported, "prompt_cache_hit_tokens") if cached is None else cached,
+            cache_write_tokens=tokens(reported, "prompt_tokens_details", "cache_write_tokens"),
+        )
+
+    def _delta(self, delta: dict[str, Any]) -> None:
+        for name in ("reasoning_content", "reasoning"):
+            if delta.get(name):
+                thought = self._thought()
+                self.add(thought, delta[name])
+                thought.opaque = {"field": name, **(thought.opaque or {})}
+                break
+        for detail in delta.get("reasoning_details") or ():
+            self._detail(detail)
+        if delta.get("extra_content"):
+            self.keep(self._thought(), {"extra_content": delta["extra_content"]})
+        content = delta.get("content")
+        if isinstance(content, list):
+            for part in content:
+                self.say(part.get("text"))
+                for piece in part.get("thinking") or ():
+                    self.add(self._thought(), piece.get("text"))
+        else:
+            self.say(content)
+        if delta.get("refusal"):
+            self._refused = True
+            self.say(delta["refusal"])
+        for call in delta.get("tool_calls") or ():
+            self._call(call)
+
+    def _thought(self) -> Block:
+        self._thinking = self._thinking or self.open("thinking")
+        return self._thinking
+
+    def _detail(self, detail: dict[str, Any]) -> None:
+        """OpenRouter streams each signed block in pieces, and wants it back whole."""
+        self.grow(len(dumps(detail)))
+        thought = self._thought()
+        thought.opaque = {**(thought.opaque or {}), "reasoning_details": self._details}
+        last = self._details[-1] if self._details else {}
+        name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        if name and all(last.get(key) == detail.get(key) for key in ("type", "index")) and not last.get("signature"):
+            text = (last.get(name) or "") + (detail.get(name) or "")
+            last |= {key: value for key, value in detail.items() if value} | {name: text}
+        else:
+            self._details.append(detail)
+
+    def _call(self, call: dict[str, Any]) -> None:
+        function = call.get("function") or {}
+        index, id, name = call.get("index"), call.get("id"), function.get("name")
+        arguments = argument_text(function.get("arguments"))
+        if index is not None:
+            block = self._by_index.get(index)
+        else:
+            known = (block for block in reversed(self._ids) if id and self._ids[block] == id)
+            block = next(known, None) or next(reversed(self._ids), None)
+        if block is None or (name and block.name and self._is_another(block, index, id, name, arguments)):
+            if not (name or arguments or id):
+                return
+            block = self.open("call")
+            self._ids[block] = id
+            if index is not None:
+                self._by_index[index] = block
+        self.rename(block, name)
+        self.add(block, arguments)
+        if extra := {key: value for key, value in call.items() if key not in _CALL_FIELDS and value}:
+            self.keep(block, extra)
+
+    def _is_another(self, block: Block, index: int | None, id: Any, name: str, arguments: str) -> bool:
+        """Some servers give every call one index, or none; others repeat the name, or a fresh id, on each piece."""
+        if name != block.name:
+            return True
+        same_id = id == self._ids[block] if id else index is not None
+        if not block.pieces:
+            return not same_id and (index is None or not arguments)
+        if same_id and not arguments:
+            return False
+        if arguments.lstrip()[:1] not in ("", "{") or not block.pieces[-1].rstrip().endswith("}"):
+            return not same_id and index is None and bool(id)
+        try:
+            loads("".join(block.pieces))
+        except ValueError:
+            return not same_id and bool(id)
+        return True

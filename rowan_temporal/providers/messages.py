@@ -1,0 +1,208 @@
+"""Anthropic's Messages."""
+
+import re
+from typing import Any
+
+from ..domain.config import ModelConfig
+from ..domain.messages import ImagePart, Part, TextPart, ThinkingPart, ToolCallPart, ToolResultPart, Usage
+from ..domain.values import as_text
+from . import requests
+from .endpoints import Endpoint
+from .errors import ServerError
+from .replies import Block, OnDelta, Reader, Stop, argument_text, tokens
+from .requests import ModelRequest, Wire, encode
+
+_MARKER = {"cache_control": {"type": "ephemeral"}}
+_MARKED_END = b"," + encode(_MARKER)[1:]
+_SMALLEST_BUDGET = 1024
+_STOPS: dict[str, Stop] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
+
+
+def write(endpoint: Endpoint, request: ModelRequest) -> tuple[str, dict[str, str], bytes]:
+    config = endpoint.config
+    limit = config.max_tokens or _default_limit(config)
+    limit = min(limit, request.max_tokens or limit)
+    tools: list[dict[str, Any]] = [
+        {"name": t.name, "description": t.description, "input_schema": requests.object_schema(t)} for t in request.tools
+    ]
+    if tools:
+        tools[-1] |= _MARKER
+    fields = {
+        "model": config.id,
+        "stream": True,
+        "max_tokens": limit,
+        "temperature": config.temperature,
+        **_thinking(config, limit),
+        "tools": tools or None,
+        "tool_choice": {"type": "none"} if tools and not request.allow_tools else None,
+        "system": [{"type": "text", "text": request.system, **_MARKER}] if request.system.strip() else None,
+    }
+
+    # Sampling parameters exist only in the older version of the API.
+    samples = config.temperature is not None or not {"temperature", "top_p", "top_k"}.isdisjoint(config.extra_body)
+    headers = {"anthropic-version": "2023-06-01" if samples else "2026-10-21"}
+    if endpoint.key:
+        headers["x-api-key"] = endpoint.key  # Servers that copy the older version read no bearer token.
+    if "block_binding" in (fields.get("thinking") or ()):
+        headers["anthropic-beta"] = "thinking-binding-controls-2026-08-01"
+    return "/v1/messages", headers, requests.body(fields, config, "messages", _messages(request, endpoint))
+
+
+def _messages(request: ModelRequest, endpoint: Endpoint) -> list[bytes]:
+    """Results and user messages that follow each other are one message."""
+    items: list[bytes] = []
+    ends: list[int] = []
+    in_user = False
+    for role, data, _ in requests.conversation(request, endpoint, _blocks):
+        if role == "assistant":
+            ends.append(len(items) - 1)
+            items.append(data)
+        else:
+            items.append(data if in_user else b'{"role":"user","content":[' + data)
+        in_user = role != "assistant"
+    ends.append(len(items) - 1)
+    # The server looks only 20 blocks back from a marker, so the previous request's marker stays too.
+    for end in ends[-2:]:
+        items[end] = items[end][:-1] + _MARKED_END
+    for end in ends:
+        items[end] += b"]}"
+    return items
+
+
+def _version(model: str) -> tuple[int, int] | None:
+    found = re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})(?!\d))?", model)
+    return (int(found[1]), int(found[2] or 0)) if found else None
+
+
+def _default_limit(config: ModelConfig) -> int:
+    """This protocol requires `max_tokens`, and refuses more than the model can write."""
+    version = _version(config.id)
+    limit = 8192 if version is None or version == (3, 5) else 4096 if version < (3, 5) else 32_000
+    return min(limit, max(config.context_window // 4, 1)) if config.context_window else limit
+
+
+def _thinking(config: ModelConfig, limit: int) -> dict[str, Any]:
+    effort, budget, version = requests.effort(config), requests.budget(config), _version(config.id) or (0, 0)
+    if effort == "none":
+        return {"thinking": {"type": "disabled"}}
+    # These models think by default, and refuse earlier thinking once a phase or a summary has changed what led to it.
+    binds = version >= ((5, 1) if re.search("fable|mythos", config.id) else (5, 5))
+    if binds or (effort and version >= ((4, 7) if budget else (4, 6))):
+        thinking: dict[str, Any] = {"type": "adaptive"}
+        if effort:
+            thinking["display"] = "summarized"
+        if binds:
+            thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
+        level = None if config.thinking is True else "low" if effort == "minimal" else effort
+        return {"thinking": thinking, "output_config": level and {"effort": level}}
+    if effort is None or limit <= _SMALLEST_BUDGET:
+        return {}
+    budget = min(budget or requests.BUDGETS[effort], limit - _SMALLEST_BUDGET)
+    return {"thinking": {"type": "enabled", "budget_tokens": max(budget, _SMALLEST_BUDGET)}}
+
+
+def _blocks(role: str, parts: list[Part], endpoint: Endpoint) -> Wire:
+    blocks = [_block(part) for part in requests.without_last_thoughts(parts)]
+    return Wire(role, encode({"role": role, "content": blocks}) if role == "assistant" else encode(*blocks))
+
+
+def _block(part: Part) -> dict[str, Any]:
+    match part:
+        case TextPart():
+            return {"type": "text", "text": part.text}
+        case ImagePart():
+            return {"type": "image", "source": {"type": "base64", "media_type": part.mime_type, "data": part.data}}
+        case ThinkingPart(opaque={"data": data}):
+            return {"type": "redacted_thinking", "data": data}
+        case ThinkingPart():
+            return {"type": "thinking", "thinking": part.text, **(part.opaque or {})}
+        case ToolCallPart():
+            return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.args}
+        case ToolResultPart():
+            text = as_text(part.content)
+            if not text.strip():  # Blank text is refused, and so is an error without content.
+                text = "" if part.ok else "The call failed."
+            parts = ([TextPart(text=text)] if text else []) + requests.attachments(part)
+            content = [_block(each) for each in parts] if part.images else text
+            return {
+                "type": "tool_result",
+                "tool_use_id": part.tool_call_id,
+                "content": content,
+                "is_error": not part.ok,
+            }
+
+
+class MessagesReader(Reader):
+    def __init__(self, on_delta: OnDelta) -> None:
+        super().__init__(on_delta)
+        self._open: dict[Any, Block] = {}
+        self._given: set[Block] = set()
+        """Calls that began with their input, which any streamed input replaces."""
+
+    def whole(self, body: dict[str, Any]) -> None:
+        if isinstance(body.get("content"), list):
+            for index, fields in enumerate(body["content"]):
+                self._start(index, fields)
+            self.event({"delta": body, "usage": body.get("usage")}, "message_delta")
+            self.end()
+
+    def event(self, event: dict[str, Any], name: str) -> None:
+        match event.get("type") or name:
+            case "content_block_delta":
+                self._delta(event.get("index"), event.get("delta") or {})
+            case "content_block_start":
+                self._start(event.get("index"), event["content_block"])
+            case "message_start":
+                self.count((event.get("message") or {}).get("usage"))
+            case "message_delta":
+                self.count(event.get("usage"))
+                if reason := (event.get("delta") or {}).get("stop_reason"):
+                    if reason == "model_context_window_exceeded" and not self.size:
+                        raise ServerError(reason)
+                    self.stop = _STOPS.get(reason, "stop")
+            case "message_stop":
+                self.end()
+
+    def usage(self, reported: dict[str, Any]) -> Usage:
+        fresh = tokens(reported, "input_tokens")
+        read, written = tokens(reported, "cache_read_input_tokens"), tokens(reported, "cache_creation_input_tokens")
+        return Usage(
+            input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0),
+            output_tokens=tokens(reported, "output_tokens"),
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+        )
+
+    def _start(self, index: Any, fields: dict[str, Any]) -> None:
+        self._open.pop(index, None)
+        match fields.get("type"):
+            case "text":
+                self.say(fields.get("text"))
+            case "thinking":
+                block = self._open[index] = self.open("thinking")
+                self.keep(block, {"signature": fields.get("signature") or ""})
+                self.add(block, fields.get("thinking"))
+            case "redacted_thinking":
+                self.keep(self.open("thinking"), {"data": fields["data"]})
+            case "tool_use":
+                block = self._open[index] = self.open("call")
+                self.rename(block, fields.get("name"))
+                if fields.get("input"):
+                    self.add(block, argument_text(fields["input"]))
+                    self._given.add(block)
+
+    def _delta(self, index: Any, delta: dict[str, Any]) -> None:
+        block = self._open.get(index)
+        if "text" in delta:
+            self.say(delta["text"])
+        elif block is None:
+            return  # A block of a server's own tool.
+        elif block.kind == "thinking":
+            self.add(block, delta.get("thinking"))
+            if delta.get("signature"):
+                self.keep(block, {"signature": (block.opaque or {})["signature"] + delta["signature"]})
+        elif delta.get("partial_json"):
+            if block in self._given:
+                self._given.remove(block)
+                block.pieces.clear()
+            self.add(block, delta["partial_json"])

@@ -1,0 +1,127 @@
+"""The providers that a `provider/id` string can name. Each is a row of data, not an adapter."""
+
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ..domain.config import Protocol
+from ..domain.records import Strict
+
+
+class ProviderRow(Strict):
+    name: str = Field(min_length=1)
+    base_url: str | None = Field(default=None, pattern=r"^https?://[^/@\s]+(/\S*)?$")
+    protocol: Protocol = "openai-completions"
+    api_key_env: str | None = None
+    key_required: bool = True
+    """Whether `api_key_env`, if the row has one, must be set."""
+    base_url_env: str | None = None
+    """A variable that replaces `base_url`."""
+    base_path: str = ""
+    """Added to that variable's URL, unless it ends so already."""
+    header_envs: dict[str, str] = Field(default_factory=dict)
+    """Optional headers and their variables. Like the key, they go only to the provider's own URL."""
+    priced: bool = True
+    """False for servers that people run themselves, where a model's public prices and window do not apply."""
+
+    # The rest is how its Chat Completions differ.
+    cache_key: bool = True
+    """Whether it accepts `prompt_cache_key`."""
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    thinking_field: Literal["reasoning_effort", "reasoning", "thinking"] = "reasoning_effort"
+    foreign_call: dict[str, Any] = Field(default_factory=dict)
+    """Fields that it demands on a tool call which another model made."""
+    calling_message: dict[str, Any] = Field(default_factory=dict)
+    """Defaults for fields that it demands on an assistant message with tool calls."""
+
+
+_ROWS = (
+    ProviderRow(
+        name="openai",
+        base_url="https://api.openai.com/v1",
+        protocol="openai-responses",
+        api_key_env="OPENAI_API_KEY",
+        base_url_env="OPENAI_BASE_URL",
+        header_envs={"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"},
+        max_tokens_field="max_completion_tokens",
+    ),
+    ProviderRow(
+        name="anthropic",
+        base_url="https://api.anthropic.com",
+        protocol="anthropic-messages",
+        api_key_env="ANTHROPIC_API_KEY",
+        base_url_env="ANTHROPIC_BASE_URL",
+    ),
+    ProviderRow(
+        name="azure",
+        protocol="openai-responses",
+        api_key_env="AZURE_OPENAI_API_KEY",
+        base_url_env="AZURE_OPENAI_ENDPOINT",
+        base_path="/openai/v1",
+        max_tokens_field="max_completion_tokens",
+    ),
+    ProviderRow(
+        name="gemini",
+        base_url="https://generativelanguage.googleapis.com/v1beta/openai",
+        api_key_env="GEMINI_API_KEY",
+        cache_key=False,
+        foreign_call={"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}},
+    ),
+    ProviderRow(
+        name="openrouter",
+        base_url="https://openrouter.ai/api/v1",
+        api_key_env="OPENROUTER_API_KEY",
+        thinking_field="reasoning",
+    ),
+    ProviderRow(
+        name="deepseek",
+        base_url="https://api.deepseek.com/v1",
+        api_key_env="DEEPSEEK_API_KEY",
+        cache_key=False,
+        thinking_field="thinking",
+        calling_message={"reasoning_content": ""},
+    ),
+    ProviderRow(
+        name="groq",
+        base_url="https://api.groq.com/openai/v1",
+        api_key_env="GROQ_API_KEY",
+        cache_key=False,
+        max_tokens_field="max_completion_tokens",
+    ),
+    ProviderRow(
+        name="ollama",
+        base_url="http://localhost:11434/v1",
+        base_url_env="OLLAMA_BASE_URL",
+        base_path="/v1",
+        priced=False,
+    ),
+    ProviderRow(
+        name="vllm",
+        base_url="http://localhost:8000/v1",
+        api_key_env="VLLM_API_KEY",
+        key_required=False,
+        base_url_env="VLLM_BASE_URL",
+        base_path="/v1",
+        priced=False,
+    ),
+)
+
+PROVIDERS: Mapping[str, ProviderRow] = MappingProxyType({row.name: row for row in _ROWS})
+
+# The runtime never sends these, but the providers' own tools read credentials from them.
+_OTHER_CREDENTIALS = (
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "AZURE_OPENAI_AD_TOKEN",
+    "GOOGLE_API_KEY",
+    "OLLAMA_API_KEY",
+    "OPENAI_ADMIN_KEY",
+    "OPENAI_CUSTOM_HEADERS",
+)
+
+
+def credential_variables(extra_rows: Iterable[ProviderRow] = ()) -> set[str]:
+    """The names of the environment variables that may hold a model's credentials."""
+    return {*_OTHER_CREDENTIALS, *(row.api_key_env for row in (*_ROWS, *extra_rows) if row.api_key_env)}

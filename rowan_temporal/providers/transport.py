@@ -1,0 +1,218 @@
+"""One HTTP exchange through a provider's SDK. It is slow to import, so only a thread imports this module."""
+
+import asyncio
+import importlib
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from contextvars import ContextVar
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any, cast
+
+import httpx2
+
+from ..domain.values import MAX_MESSAGE_BYTES
+from .endpoints import Endpoint
+from .errors import ModelError, ServerError
+from .replies import Reader, loads
+
+CONNECT_TIMEOUT = 5
+MAX_ERROR_BYTES = 64 << 10
+MAX_EVENT_BYTES = 2 * MAX_MESSAGE_BYTES
+"""One event may repeat the whole reply, escaped."""
+MAX_IDLE_EVENTS = 20_000
+IDLE_TIMEOUTS = 6
+"""Keep-alives hold a stream open for this many times `timeout`, since a model may think unseen for long."""
+
+# httpcore scans every connection of a pool on each request, so many small pools are far cheaper than a large one.
+_STREAMS_A_CLIENT = 4
+_HEADERS = {
+    "content-type": "application/json",
+    "accept": "application/json, text/event-stream",
+    "accept-encoding": "identity",
+    "user-agent": "rowan-temporal",
+}
+_headers: ContextVar[dict[str, str]] = ContextVar("headers")
+
+
+class _Body(httpx2.AsyncByteStream):
+    """A response's bytes, cut off once too many, or too much time, have gone by without adding to the reply."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self.progress: Callable[[], int] = lambda: 0
+        self.patience = float(CONNECT_TIMEOUT)
+        self.ending = b""
+        self._stream = cast(httpx2.AsyncByteStream, response.stream)
+        self._failed = not response.is_success
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size, idle, since = 0, 0, time.monotonic()
+        async for chunk in self._stream:
+            yield chunk
+            idle += len(chunk)
+            if self.progress() != size:
+                size, idle, since = self.progress(), 0, time.monotonic()
+            late = time.monotonic() - since > self.patience
+            if self._failed and (late or idle > MAX_ERROR_BYTES):
+                return
+            if late or idle > MAX_EVENT_BYTES:
+                raise _stalled()
+        yield self.ending
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class _Http(httpx2.AsyncClient):
+    async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
+        # The SDKs add credentials from the environment whatever the URL, and log their options. So they never see
+        # the real headers, and theirs are never sent.
+        framing = {name: request.headers[name] for name in ("host", "content-length")}
+        request.headers = httpx2.Headers(framing | _headers.get())
+        response = await super().send(request, stream=True, auth=None, follow_redirects=False)
+        response.stream = _Body(response)
+        return response
+
+
+class Transport:
+    """The clients of one SDK. Every endpoint shares them, as they hold no credentials and no cookies."""
+
+    def __init__(self, package: str) -> None:
+        self._sdk = importlib.import_module(package)
+        self._ssl = httpx2.create_ssl_context()
+        self._clients: list[Any] = []
+        self._free: list[Any] = []
+        self._add_client()
+
+    def _add_client(self) -> None:
+        http = _Http(
+            verify=self._ssl,
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
+            limits=httpx2.Limits(max_keepalive_connections=4 * _STREAMS_A_CLIENT, keepalive_expiry=30),
+            mounts={"all://localhost": None, "all://127.0.0.1": None},  # A proxy cannot reach this machine's servers.
+        )
+        options = {"api_key": "unused", "base_url": "http://unused.invalid", "max_retries": 0, "http_client": http}
+        if self._sdk.__name__ == "openai":
+            client = self._sdk.AsyncOpenAI(**options)
+        else:
+            client = self._sdk.AsyncAnthropic(**options, open_telemetry=False)
+        self._clients.append(client)
+        self._free += [client] * _STREAMS_A_CLIENT
+
+    @contextmanager
+    def _client(self, headers: dict[str, str]) -> Iterator[Any]:
+        if not self._free:
+            self._add_client()
+        client, token = self._free.pop(), _headers.set(headers)
+        try:
+            yield client
+        finally:
+            self._free.append(client)
+            _headers.reset(token)
+
+    async def exchange(self, endpoint: Endpoint, path: str, extra: dict[str, str], body: bytes, reader: Reader) -> None:
+        timeout = endpoint.config.timeout
+        headers = _HEADERS | ({"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}) | extra
+        with self._client(headers | dict(endpoint.headers)) as client, self._errors(endpoint):
+            stream = await client.post(
+                endpoint.url(path),
+                content=body,
+                cast_to=object,
+                stream=True,
+                stream_cls=self._sdk.AsyncStream[object],
+                options={"timeout": httpx2.Timeout(timeout, connect=min(timeout, CONNECT_TIMEOUT))},
+            )
+            try:
+                await _read(stream.response, reader, timeout)
+            finally:
+                await stream.response.aclose()
+
+    @contextmanager
+    def _errors(self, endpoint: Endpoint) -> Iterator[None]:
+        try:
+            yield
+        except self._sdk.APIStatusError as error:
+            response = error.response
+            raise ServerError(_document(response.content), response.status_code, response.headers) from None
+        except httpx2.InvalidURL:
+            raise ModelError("config", "model.base_url is not a valid URL. Correct it.") from None
+        except (self._sdk.APIConnectionError, httpx2.HTTPError, OSError) as error:
+            cause = error.__cause__ if isinstance(error, self._sdk.APIConnectionError) else error
+            reason = str(cause) or type(cause).__name__
+            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+                advice = "Start the server, or correct model.base_url."
+                raise ModelError("unreachable", f"Cannot connect to {endpoint.address} ({reason}). {advice}") from None
+            if isinstance(cause, httpx2.TimeoutException):
+                silence = f"The model server was silent for {endpoint.config.timeout:g} s."
+                raise ModelError("transient", f"{silence} If it is only slow, raise model.timeout.") from None
+            if isinstance(cause, httpx2.SSEError):
+                raise ModelError("rejected", f"The reply passed the limit of 16 MiB. {reason}") from None
+            raise ModelError("transient", f"The connection to the model server broke: {reason}") from None
+
+    async def aclose(self) -> None:
+        clients, self._clients, self._free = self._clients, [], []
+        for client in clients:
+            await client.close()
+
+
+async def _read(response: httpx2.Response, reader: Reader, timeout: float) -> None:
+    body = cast(_Body, response.stream)
+    body.progress, body.patience = lambda: reader.size, IDLE_TIMEOUTS * timeout
+    content_type = response.headers.get("content-type", "").lower()
+    if "json" in content_type or "html" in content_type:
+        return _read_whole(await response.aread(), reader)
+
+    # The SDKs' own iterators hide the end marker, without which a whole reply looks like a dropped one, and put no
+    # limit on an event. This is the parser of the HTTP library beneath them.
+    response.headers["content-type"], response.encoding = "text/event-stream", "utf-8-sig"
+    if "content-encoding" not in response.headers:
+        body.ending = b"\n\n"  # Some servers leave their last event open.
+    source = httpx2.EventSource(response, max_event_size=MAX_EVENT_BYTES)
+    async with aclosing(cast(AsyncGenerator[httpx2.ServerSentEvent], aiter(source))) as events:
+        size = idle = 0
+        try:
+            async for event in events:
+                reader.feed(event.event, event.data)
+                if reader.ended:
+                    break
+                idle = idle + 1 if reader.size == size else 0
+                size = reader.size
+                if idle > MAX_IDLE_EVENTS:
+                    raise _stalled()
+        except (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ReadTimeout):
+            if reader.stop is None:  # Otherwise only usage was still to come.
+                raise
+        # A connection is used again only if its response was read to the end.
+        with suppress(TimeoutError, httpx2.HTTPError, ModelError):
+            async with asyncio.timeout(0.25):
+                async for _ in events:
+                    pass
+    return None
+
+
+def _read_whole(content: bytes, reader: Reader) -> None:
+    document = _document(content)
+    if isinstance(document, dict):
+        if document.get("error"):
+            raise ServerError(document)
+        reader.whole(document)
+    elif isinstance(document, str) and document.startswith(("data:", "event:")):  # A stream under the wrong label.
+        headers = {"content-type": "text/event-stream; charset=utf-8"}
+        for event in httpx2.EventSource(httpx2.Response(200, headers=headers, text=document, request=_ANY_REQUEST)):
+            reader.feed(event.event, event.data)
+    if reader.stop is None:
+        raise ModelError("config", "The server's answer is not a model's. Check model.base_url and model.protocol.")
+
+
+_ANY_REQUEST = httpx2.Request("POST", "http://unused.invalid")
+
+
+def _document(content: bytes) -> Any:
+    try:
+        return loads(content)
+    except (ValueError, RecursionError):
+        return content.decode(errors="replace")
+
+
+def _stalled() -> ModelError:
+    return ModelError("transient", "The model's stream went on without adding to its reply.")
