@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
@@ -65,9 +64,6 @@ class FunctionTool(Tool, Generic[P, R]):
 
     def _schema(self, parameters: dict[str, Any] | None) -> dict[str, Any]:
         return self._signature.schema
-
-    def _unreadable_pattern(self, error: re.error) -> None:
-        return None
 
 
 class _Decorator(Protocol):

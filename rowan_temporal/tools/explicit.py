@@ -93,16 +93,8 @@ class Tool:
         return {"type": "object", "properties": {}, **schema}  # Providers insist on both keys.
 
     def _check(self, args: dict[str, Any]) -> None:
-        try:
-            problem = misfit(self.spec.parameters, args)
-        except re.error as error:
-            problem = self._unreadable_pattern(error)
-        if problem is not None:
+        if problem := misfit(self.spec.parameters, args):
             raise self._refusal(problem)
-
-    def _unreadable_pattern(self, error: re.error) -> str | None:
-        """Schemas may use patterns that Python lacks. A tool whose arguments are checked again can let them by."""
-        return f"they cannot be checked, as Python cannot read the schema's pattern {error.pattern!r}"
 
     def _refusal(self, problem: str) -> ToolError:
         return ToolError(f"Invalid arguments for {self.name}: {problem}. It did not run; fix them and call it again.")

@@ -18,6 +18,7 @@ from ..domain.errors import InvalidArgument
 from ..domain.values import checked_json
 from .context import ToolContext
 from .docstrings import read_docstring
+from .patterns import without_foreign_patterns
 
 
 class Signature:
@@ -36,7 +37,7 @@ class Signature:
         except (PydanticUserError, NameError, TypeError, ValueError) as error:
             reason = str(error).partition("\n")[0]
             raise InvalidArgument(f"Cannot make a tool of {self.name}: {reason}") from None
-        self.schema = checked_json(self.schema, f"The schema of {self.name}")
+        self.schema = without_foreign_patterns(checked_json(self.schema, f"The schema of {self.name}"))
         del self.schema["title"]
         for name, described in self.schema["properties"].items():
             if notes.get(name):

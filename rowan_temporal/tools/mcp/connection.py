@@ -13,6 +13,7 @@ from ...domain.errors import InvalidArgument
 from ...domain.values import digest
 from ..context import ToolContext
 from ..explicit import MAX_NAME_CHARS, Tool
+from ..patterns import without_foreign_patterns
 
 if TYPE_CHECKING:
     import mcp.types
@@ -92,16 +93,16 @@ class McpConnection:
                 f"MCP server {server.label} has no tool {', '.join(sorted(unknown))}, which read_only or idempotent "
                 f"names. It has: {', '.join(sorted(names))}."
             )
-        tools = []
+        tools: list[Tool] = []
         for name, item in sorted(offered.items()):  # A steady order keeps the provider's prompt cache warm.
             hints = item.annotations if server.trust_hints else None
             either = {name, names[name]}
             try:
                 tools.append(
-                    _McpTool(
+                    Tool(
                         name=names[name],
                         description=item.description or item.title or "",
-                        parameters=item.input_schema,
+                        parameters=without_foreign_patterns(item.input_schema),
                         execute=functools.partial(self._call, name),
                         read_only=bool(either & {*server.read_only} or (hints and hints.read_only_hint)),
                         idempotent=bool(either & {*server.idempotent} or (hints and hints.idempotent_hint)),
@@ -112,11 +113,6 @@ class McpConnection:
             except InvalidArgument as error:
                 logger.warning("Skipped a tool of MCP server %s: %s", server.label, error)
         return tools
-
-
-class _McpTool(Tool):
-    def _unreadable_pattern(self, error: re.error) -> None:
-        return None
 
 
 def _public_name(prefix: str, name: str) -> str:

@@ -10,6 +10,7 @@ import httpx2
 from mcp import Client, ClientSession, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 
 from ...domain.calls import ToolError, ToolResult
 from ...domain.values import redact
@@ -106,6 +107,8 @@ class Link:
                 if _proves_not_run(error, statuses):
                     raise ToolError(self._message(f"did not run {name}: {_cause(error, statuses)}")) from None
                 raise ConnectionError(self._message(f"gave no result for {name}: {_cause(error, statuses)}")) from None
+            except ValidationError:
+                raise ToolError(self._message(f"ran {name}, but its result is not valid MCP.")) from None
         if isinstance(reply, types.InputRequiredResult):
             raise ToolError(self._message(f"wants further input for {name}, which this client cannot give."))
         return to_result(reply)
