@@ -1,5 +1,7 @@
 """OpenAI's Chat Completions, as the many servers that speak it bend it."""
 
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from ..domain.messages import ImagePart, Part, TextPart, ThinkingPart, ToolCallPart, ToolResultPart, Usage
@@ -7,7 +9,7 @@ from ..domain.values import as_text, dumps
 from . import requests
 from .endpoints import Endpoint
 from .errors import ServerError
-from .replies import Block, OnDelta, Reader, Stop, argument_text, loads, tokens
+from .replies import Block, OnDelta, Reader, Reply, Stop, argument_text, loads, tokens
 from .requests import ModelRequest, Wire, encode
 
 _STOPS: dict[str, Stop] = {
@@ -147,6 +149,12 @@ class CompletionsReader(Reader):
                 if self.stop in (None, "stop"):
                     self.stop = "refusal" if self._refused else _STOPS.get(reason, "stop")
 
+    def reply(self, token_limit: int | None) -> Reply:
+        if self._details:
+            thought = self._thought()
+            thought.opaque = {**(thought.opaque or {}), "reasoning_details": list(_joined(self._details))}
+        return super().reply(token_limit)
+
     def usage(self, reported: dict[str, Any]) -> Usage:
         prompt, output = tokens(reported, "prompt_tokens"), tokens(reported, "completion_tokens")
         if prompt is not None and output is not None:  # Gemini counts thinking only in the total.
@@ -167,7 +175,9 @@ class CompletionsReader(Reader):
                 thought.opaque = {"field": name, **(thought.opaque or {})}
                 break
         for detail in delta.get("reasoning_details") or ():
-            self._detail(detail)
+            self._thought()
+            self.grow(len(dumps(detail)))
+            self._details.append(detail)
         if delta.get("extra_content"):
             self.keep(self._thought(), {"extra_content": delta["extra_content"]})
         content = delta.get("content")
@@ -187,19 +197,6 @@ class CompletionsReader(Reader):
     def _thought(self) -> Block:
         self._thinking = self._thinking or self.open("thinking")
         return self._thinking
-
-    def _detail(self, detail: dict[str, Any]) -> None:
-        """OpenRouter streams each signed block in pieces, and wants it back whole."""
-        self.grow(len(dumps(detail)))
-        thought = self._thought()
-        thought.opaque = {**(thought.opaque or {}), "reasoning_details": self._details}
-        last = self._details[-1] if self._details else {}
-        name = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-        if name and all(last.get(key) == detail.get(key) for key in ("type", "index")) and not last.get("signature"):
-            text = (last.get(name) or "") + (detail.get(name) or "")
-            last |= {key: value for key, value in detail.items() if value} | {name: text}
-        else:
-            self._details.append(detail)
 
     def _call(self, call: dict[str, Any]) -> None:
         function = call.get("function") or {}
@@ -233,8 +230,28 @@ class CompletionsReader(Reader):
             return False
         if arguments.lstrip()[:1] not in ("", "{") or not block.pieces[-1].rstrip().endswith("}"):
             return not same_id and index is None and bool(id)
+        self.grow(len(text := "".join(block.pieces)))  # Charged, so that no stream can cause this without end.
         try:
-            loads("".join(block.pieces))
+            loads(text)
         except ValueError:
             return not same_id and bool(id)
         return True
+
+
+def _joined(details: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """OpenRouter streams each signed block of reasoning in pieces, and wants it back whole."""
+    for (kind, _), pieces in groupby(details, lambda detail: (detail.get("type"), detail.get("index"))):
+        if kind not in ("reasoning.text", "reasoning.summary"):
+            yield from pieces
+            continue
+        name = kind.removeprefix("reasoning.")
+        fields: dict[str, Any] = {}
+        texts = []
+        for piece in pieces:
+            texts.append(piece.get(name) or "")
+            fields |= {key: value for key, value in piece.items() if value not in (None, "")}
+            if piece.get("signature"):
+                yield {**fields, name: "".join(texts)}
+                fields, texts = {}, []
+        if any(texts):
+            yield {**fields, name: "".join(texts)}

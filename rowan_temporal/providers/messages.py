@@ -200,7 +200,7 @@ class MessagesReader(Reader):
         elif block.kind == "thinking":
             self.add(block, delta.get("thinking"))
             if delta.get("signature"):
-                self.keep(block, {"signature": (block.opaque or {})["signature"] + delta["signature"]})
+                self.keep(block, {"signature": delta["signature"]})
         elif delta.get("partial_json"):
             if block in self._given:
                 self._given.remove(block)

@@ -23,6 +23,9 @@ DEFAULT_CONTEXT_WINDOW = 128_000
 _MAX_LISTINGS = 1024
 _MAX_ERROR_CHARS = 1500
 
+MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
+"""The readers index into whatever JSON arrives, and leave a wrong shape to one handler."""
+
 Writer = Callable[[Endpoint, ModelRequest], tuple[str, dict[str, str], bytes]]
 """Gives a request's path, headers and body."""
 
@@ -75,8 +78,7 @@ class Models:
             failure = classify(error, endpoint.key_setting)
         except ModelError as error:
             failure = error
-        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
-            # The readers index into whatever JSON arrives, and leave a wrong shape to this one handler.
+        except MALFORMED as error:
             reason = f"{type(error).__name__}: {error}"
             failure = ModelError("transient", f"The model's stream is not valid {endpoint.protocol} ({reason}).")
         else:

@@ -129,7 +129,8 @@ class Reader(ABC):
     def keep(self, block: Block, fields: dict[str, Any]) -> None:
         """Hold fields that the server wants back."""
         self.grow(len(json.dumps(fields)))
-        block.opaque = {**(block.opaque or {}), **fields}
+        block.opaque = block.opaque or {}
+        block.opaque.update(fields)
 
     def rename(self, block: Block, name: str | None) -> None:
         if name:

@@ -160,8 +160,12 @@ async def _read(response: httpx2.Response, reader: Reader, timeout: float) -> No
     body.progress, body.patience = lambda: reader.size, IDLE_TIMEOUTS * timeout
     content_type = response.headers.get("content-type", "").lower()
     if "json" in content_type or "html" in content_type:
-        return _read_whole(await response.aread(), reader)
+        await _read_whole(response, reader)
+    else:
+        await _read_events(response, body, reader)
 
+
+async def _read_events(response: httpx2.Response, body: _Body, reader: Reader) -> None:
     # The SDKs' own iterators hide the end marker, without which a whole reply looks like a dropped one, and put no
     # limit on an event. This is the parser of the HTTP library beneath them.
     response.headers["content-type"], response.encoding = "text/event-stream", "utf-8-sig"
@@ -187,24 +191,25 @@ async def _read(response: httpx2.Response, reader: Reader, timeout: float) -> No
             async with asyncio.timeout(0.25):
                 async for _ in events:
                     pass
-    return None
 
 
-def _read_whole(content: bytes, reader: Reader) -> None:
-    document = _document(content)
+async def _read_whole(response: httpx2.Response, reader: Reader) -> None:
+    content = bytearray()
+    async for chunk in response.aiter_bytes():
+        content += chunk
+        if len(content) > MAX_EVENT_BYTES:  # Counted again here, as the body may be compressed.
+            raise ModelError("rejected", "The reply passed the limit of 16 MiB. Set model.max_tokens.")
+    document = _document(bytes(content))
     if isinstance(document, dict):
         if document.get("error"):
             raise ServerError(document)
         reader.whole(document)
     elif isinstance(document, str) and document.startswith(("data:", "event:")):  # A stream under the wrong label.
         headers = {"content-type": "text/event-stream; charset=utf-8"}
-        for event in httpx2.EventSource(httpx2.Response(200, headers=headers, text=document, request=_ANY_REQUEST)):
+        for event in httpx2.EventSource(httpx2.Response(200, headers=headers, text=document, request=response.request)):
             reader.feed(event.event, event.data)
     if reader.stop is None:
         raise ModelError("config", "The server's answer is not a model's. Check model.base_url and model.protocol.")
-
-
-_ANY_REQUEST = httpx2.Request("POST", "http://unused.invalid")
 
 
 def _document(content: bytes) -> Any:
