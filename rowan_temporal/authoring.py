@@ -40,7 +40,7 @@ class NormalizedMetadata:
 
 def known_key(key: object, known: Iterable[str]) -> str | None:
     """The one of `known` that `key` spells, in camelCase, kebab-case or snake_case."""
-    letters = re.sub(r"[-_ ]", "", key).lower() if isinstance(key, str) else None
+    letters = re.sub(r"[-_\s]", "", key).lower() if isinstance(key, str) else None
     return next((name for name in known if name.replace("_", "") == letters), None)
 
 

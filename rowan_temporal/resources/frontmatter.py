@@ -4,6 +4,7 @@ Values are built from the YAML parser's events, not by its loader, so that the l
 and a scalar such as `1.10`, `NO` or `2026-01-02` stays as it was written.
 """
 
+import itertools
 import json
 import math
 import re
@@ -27,6 +28,7 @@ _KEY = re.compile(r"^[ \t]*([\w-]+)[ \t]*:", re.MULTILINE)
 _FENCED_KEY = re.compile(r"^---+[ \t]*\n([\w-]+):", re.MULTILINE)
 _INLINE_ENTRY = re.compile(r"( *[\w-]+ *:)[ \t]+([^\s|>&#].*)")
 _CLOSERS = {"[": "]", "{": "}", '"': '"', "'": "'"}
+_BLANKS = {"\t": "tabs", "\xa0": "no-break spaces"}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
@@ -83,7 +85,9 @@ def _parse(lines: list[str], first_line: int) -> tuple[dict[str, Any], dict[str,
         except _BadYaml as error:
             at = max(0, min(error.line - first_line, len(lines) - 2))
             if len(repaired) == MAX_REPAIRS or not _quote_entry(lines, at, repaired):
-                raise BadFile(first_line + at, f"invalid YAML: {error.reason}") from None
+                near = "".join(lines[max(at - 1, 0) : at + 1])
+                hints = [f"; use plain spaces in place of {name}" for char, name in _BLANKS.items() if char in near]
+                raise BadFile(first_line + at, f"invalid YAML: {error.reason}{''.join(hints)}") from None
 
 
 def _quote_entry(lines: list[str], at: int, repaired: set[int]) -> bool:
@@ -118,6 +122,9 @@ class _Builder:
     def __init__(self, text: str, first_line: int) -> None:
         self._text = text
         self._first_line = first_line
+        # YAML counts more characters as line ends than an editor does.
+        ends = re.findall("[\n\r\x85\u2028\u2029]", text + "\n")
+        self._file_lines = list(itertools.accumulate((end == "\n" for end in ends), initial=first_line))
         self._events: Iterator[Any] = yaml.parse(text, _LOADER)
         self._anchors: dict[str, _Node] = {}
         self._lines: dict[str, int] = {}
@@ -136,7 +143,7 @@ class _Builder:
             # The context of a block is where the whole block began; any other is where the trouble began.
             mark = error.context_mark if error.context and "block" not in error.context else error.problem_mark
             reason = " ".join(filter(None, [error.problem, error.context]))
-            raise _BadYaml(self._first_line + (mark.line if mark else 0), reason) from None
+            raise _BadYaml(self._file_lines[mark.line if mark else 0], reason) from None
         except (yaml.YAMLError, UnicodeError):
             bad = yaml.reader.Reader.NON_PRINTABLE.search(self._text)
             line = self._first_line + self._text.count("\n", 0, bad.start() if bad else 0)
@@ -187,7 +194,7 @@ class _Builder:
         return _Node(items if is_list else _merged(entries), size, height)
 
     def _line(self, event: Any) -> int:
-        return self._first_line + int(event.start_mark.line)
+        return self._file_lines[int(event.start_mark.line)]
 
 
 def _check_limits(line: int, size: int, nesting: int) -> None:

@@ -98,6 +98,7 @@ def test_every_spelling_of_disallowed_tools_counts(agent):
         ("Tools:\n  - read\n  - mcp__a__b", ["read", "mcp__a__b"]),
         ("tools: Agent(a, b), Read,", ["Agent(a, b)", "Read"]),
         ("tools: []", []),
+        ("tools\xa0: read", ["read"]),
         ("tools: *", None),
     ],
 )
