@@ -43,7 +43,7 @@ class Progress(Strict):
     progress: float
     total: float | None = None
     message: str | None = None
-    meta: dict[str, Any] | None = Field(None, alias="_meta")
+    meta: dict[str, Any] | None = Field(default=None, alias="_meta")
 
 
 class ToolCall(Record):

@@ -20,17 +20,17 @@ class ModelConfig(Strict):
     protocol: Protocol | None = None
     base_url: str | None = None
     api_key: SecretStr | None = None
-    api_key_env: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    api_key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
     headers: dict[str, SecretStr] = Field(default_factory=dict)
-    context_window: int | None = Field(None, gt=0)
+    context_window: int | None = Field(default=None, gt=0)
     """Default: the model's own if it is known, else 128,000."""
-    max_tokens: int | None = Field(None, gt=0)
-    temperature: float | None = Field(None, ge=0)
+    max_tokens: int | None = Field(default=None, gt=0)
+    temperature: float | None = Field(default=None, ge=0)
     thinking: Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"] | bool | int | None = None
     """An effort level, on or off, or a budget in tokens. Default: whatever the provider does."""
-    timeout: float = Field(300, gt=0)
+    timeout: float = Field(default=300, gt=0)
     """Seconds of silence after which an attempt is given up."""
-    max_retries: int = Field(4, ge=0)
+    max_retries: int = Field(default=4, ge=0)
     extra_body: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="before")
@@ -66,11 +66,11 @@ class ModelConfig(Strict):
 
 
 class Limits(Strict):
-    max_steps: int = Field(500, gt=0)
+    max_steps: int = Field(default=500, gt=0)
     """Model calls. It also bounds how many phases may follow each other without one."""
-    max_tokens: int | None = Field(None, gt=0)
-    max_cost: float | None = Field(None, gt=0)
-    max_duration: float | None = Field(None, gt=0)
+    max_tokens: int | None = Field(default=None, gt=0)
+    max_cost: float | None = Field(default=None, gt=0)
+    max_duration: float | None = Field(default=None, gt=0)
     """Seconds, not counting time spent waiting for people."""
 
 
@@ -101,9 +101,9 @@ class AgentConfig(Strict):
     additional_contexts: list[Context] = Field(default_factory=list)
     cwd: PathText | None = None
     approve: list[str] = Field(default_factory=list)
-    approval_timeout: float | None = Field(None, gt=0)
+    approval_timeout: float | None = Field(default=None, gt=0)
     limits: Limits = Limits()
-    task_queue: str | None = Field(None, min_length=1)
+    task_queue: str | None = Field(default=None, min_length=1)
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

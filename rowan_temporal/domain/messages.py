@@ -4,30 +4,30 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from .records import Record, Strict
+from .records import Record, Strict, tag
 
 
 class TextPart(Strict):
-    type: Literal["text"] = "text"
+    type: Literal["text"] = tag("text")
     text: str
 
 
 class ImagePart(Strict):
-    type: Literal["image"] = "image"
+    type: Literal["image"] = tag("image")
     data: str = Field(repr=False, pattern=r"^[A-Za-z0-9+/]+={0,2}$")
     """Base64."""
-    mime_type: str = Field("image/png", pattern=r"^image/[a-z0-9.+-]+$")
+    mime_type: str = Field(default="image/png", pattern=r"^image/[a-z0-9.+-]+$")
 
 
 class ThinkingPart(Record):
-    type: Literal["thinking"] = "thinking"
+    type: Literal["thinking"] = tag("thinking")
     text: str = ""
     opaque: dict[str, Any] | None = None
     """What the provider wants back unchanged. It goes only to the message's `origin`."""
 
 
 class ToolCallPart(Record):
-    type: Literal["tool_call"] = "tool_call"
+    type: Literal["tool_call"] = tag("tool_call")
     id: str
     name: str
     args: dict[str, Any] = Field(default_factory=dict)
@@ -37,7 +37,7 @@ class ToolCallPart(Record):
 
 
 class ToolResultPart(Record):
-    type: Literal["tool_result"] = "tool_result"
+    type: Literal["tool_result"] = tag("tool_result")
     tool_call_id: str
     name: str
     ok: bool
@@ -60,7 +60,8 @@ class Usage(Record):
 
     @property
     def total_tokens(self) -> int | None:
-        return _add(self.input_tokens, self.output_tokens)
+        total: int | None = _add(self.input_tokens, self.output_tokens)
+        return total
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{name: _add(value, getattr(other, name)) for name, value in vars(self).items()})
@@ -83,6 +84,8 @@ class Message(Record):
     """Empty in the main conversation."""
     kind: Literal["phase", "note", "summary"] | None = None
     """Set on the user messages that the runtime writes itself."""
+    context: str = ""
+    """What accompanies a user message on its way to the model."""
     origin: str | None = None
     """The model and server that wrote it."""
     usage: Usage | None = None

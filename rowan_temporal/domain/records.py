@@ -1,8 +1,8 @@
-"""The two bases of every pydantic model here, and how users' values become them."""
+"""The bases of every pydantic model here, and how users' values become them."""
 
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from .errors import InvalidArgument
 
@@ -15,10 +15,21 @@ class Record(BaseModel):
     )
 
 
+class Draft(Record):
+    """Edited in place, by a `Change`."""
+
+    model_config = ConfigDict(frozen=False)
+
+
 class Strict(Record):
     """Written by a user. Unknown keys are refused by name."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def tag(value: str) -> Any:
+    """The default of a union's discriminator. Unlike a plain default, it is written when defaults are left out."""
+    return Field(default_factory=lambda _: value)
 
 
 M = TypeVar("M", bound=BaseModel)

@@ -60,7 +60,7 @@ class Phase(Strict):
     isolated: bool = False
     version: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
-    run: Callable[[Any], Awaitable[Any]] | None = Field(None, exclude=True, repr=False)
+    run: Callable[[Any], Awaitable[Any]] | None = Field(default=None, exclude=True, repr=False)
     fingerprint: str | None = None
     """Stands for the source of `run`. It is filled in on loading."""
 

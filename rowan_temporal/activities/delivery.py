@@ -1,0 +1,116 @@
+"""The Temporal activities. A delivery only attaches to its step, which runs in a task of its own.
+
+So a delivery that times out, or is cancelled because Temporal was away, stops nothing, and a second delivery to
+this worker joins the first.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from temporalio import activity
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from ..domain import steps
+from ..domain.boundaries import failed
+from ..domain.change import Change, Halt
+from ..domain.errors import RunNotFound, RuntimeClosed
+from ..store.database import outlast_outages
+from ..workflows import payloads
+from . import compaction, ending, model_step, phases, questions, tool_step
+from .step import Leaving, Step
+from .workbench import Lacking, Workbench
+
+log = logging.getLogger("rowan_temporal")
+
+HEARTBEAT_EVERY = 1.0
+HAND_OVER_AFTER = 2.0
+"""A local activity holds up its workflow's signals and queries, so a slow one is made regular."""
+
+Handler = Callable[[Step, Any], Awaitable[steps.Result]]
+
+HANDLERS: dict[type[steps.Request], Handler] = {
+    steps.Begin: phases.begin,
+    steps.Enter: phases.enter,
+    steps.Leave: phases.leave,
+    steps.CallModel: model_step.call_model,
+    steps.Compact: compaction.compact,
+    steps.CallTool: tool_step.call_tool,
+    steps.Ask: questions.ask,
+    steps.Sync: questions.sync,
+    steps.Finish: ending.finish,
+}
+
+
+def activities(bench: Workbench) -> list[Callable[..., Any]]:
+    def define(kind: type[steps.Request], handler: Handler) -> Callable[..., Any]:
+        @activity.defn(name=kind.activity)
+        async def deliver(raw: RawValue) -> RawValue:
+            info = activity.info()
+            assert info.workflow_id
+            result = await _attach(bench, handler, payloads.unpack(kind, raw), info)
+            return payloads.pack(steps.Receipt(step=info.activity_id, result=result), info.workflow_id)
+
+        return deliver
+
+    return [define(kind, handler) for kind, handler in HANDLERS.items()]
+
+
+async def _attach(bench: Workbench, handler: Handler, request: steps.Request, info: activity.Info) -> steps.Result:
+    running, key = bench.shutdown.steps, f"{info.workflow_id}/{info.activity_id}"
+    try:
+        task = running.get(key)
+        if task is None:
+            if bench.shutdown.begun:
+                raise Leaving
+            task = running[key] = asyncio.create_task(_execute(bench, handler, request, info))
+            task.add_done_callback(lambda done: running.pop(key) and not done.cancelled() and done.exception())
+        patient = not info.is_local or request.stays_local
+        while not (await asyncio.wait([task], timeout=HEARTBEAT_EVERY if patient else HAND_OVER_AFTER))[0]:
+            if not patient:
+                return steps.Reschedule()
+            if not info.is_local:
+                activity.heartbeat()
+        if task.cancelled():
+            raise Leaving
+        result: steps.Result = task.result()
+        if isinstance(result, steps.Reschedule) and not info.is_local:  # It had joined a local delivery's step.
+            raise Leaving
+        return result
+    except (Lacking, Leaving, RuntimeClosed) as obstacle:
+        if info.is_local:  # Temporal would retry it in place, while a worker that can do it stands idle.
+            return steps.Reschedule()
+        reason = str(obstacle) if isinstance(obstacle, Lacking) else "This worker left the step to another."
+        raise ApplicationError(reason, type="Blocked", category=ApplicationErrorCategory.BENIGN) from None
+
+
+async def _execute(bench: Workbench, handler: Handler, request: steps.Request, info: activity.Info) -> steps.Result:
+    outlast_outages()
+    run_id = info.workflow_id or ""
+    try:
+        with bench.records.live.watch(run_id) as watch:
+            return await handler(Step(bench, run_id, info.activity_id, info.is_local, watch), request)
+    except (Halt, RunNotFound):
+        return steps.Halted()
+    except Lacking as lack:
+        reason = str(lack)
+        if await bench.runs.change(run_id, lambda change: _block(change, reason)):
+            return steps.Halted()
+        raise
+    except (Leaving, RuntimeClosed):
+        raise
+    except Exception as error:
+        # Another try would meet the same fault, and the Run would hang.
+        log.exception("The step %s of Run %s failed.", request.activity, run_id)
+        fault = failed("execution_failed", bench.credentials.redact(f"{request.activity} failed: {error!r:.1000}"))
+        await bench.runs.change(run_id, lambda change: change.end(fault))
+        return steps.Halted()
+
+
+def _block(change: Change, reason: str) -> bool:
+    """True if the Run is ending, and so need not wait."""
+    if not change.run.ending:
+        change.block(reason)
+    return bool(change.run.ending)

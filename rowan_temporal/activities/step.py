@@ -1,0 +1,84 @@
+"""One step of a Run, on the worker that executes it."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ..domain.change import Change, Halt
+from ..domain.runs import RunRecord
+from ..domain.steps import Result
+from ..store.live import Watch
+from ..store.writer import Work
+from .workbench import Workbench
+
+# A step hears of a cancel on the live channel. This is only the safety net.
+LOOK_EVERY = 5.0
+
+
+class Leaving(Exception):
+    """This worker is closing, and leaves the step to another."""
+
+
+@dataclass
+class Step:
+    bench: Workbench
+    run_id: str
+    id: str
+    is_local: bool
+    watch: Watch
+
+    @property
+    def key(self) -> str:
+        return f"{self.run_id}/{self.id}"
+
+    async def load(self) -> tuple[RunRecord, Result | None]:
+        """The Run, and this step's result if an earlier delivery stored one."""
+        run, stored = await self.bench.runs.get_with(self.run_id, self.key)
+        if stored is None and run.ending:
+            raise Halt
+        return run, None if stored is None else _results().validate_python(stored)
+
+    async def commit(
+        self, edit: Callable[[Change], Result], *, keys: Collection[str] = (), also: Work | None = None
+    ) -> Result:
+        """Apply the edit and store its result, unless another delivery of this step has."""
+
+        def once(change: Change) -> Result:
+            if stored := change.known.get(self.key):
+                return _results().validate_python(stored)
+            result = edit(change)
+            change.log("step", self.key, **result.model_dump(exclude_defaults=True))
+            return result
+
+        return await self.bench.runs.change(self.run_id, once, step=self.key, keys=keys, also=also)
+
+    async def attend(
+        self, task: asyncio.Future[Any], stops: Callable[[RunRecord], Any], gives_up: Callable[[], bool]
+    ) -> None:
+        """Wait until the task is done, the Run `stops` it, or this worker `gives_up`. It does not cancel the task."""
+        watch = self.watch
+        task.add_done_callback(lambda _: watch.woken.set())
+        while not task.done() and not gives_up():
+            if not watch.stale:
+                await watch.wait(LOOK_EVERY)
+                continue
+            watch.stale = False
+            # While the store is down, the task must still be able to end or time out.
+            look = asyncio.create_task(self.bench.runs.get(self.run_id))
+            look.add_done_callback(lambda _: watch.woken.set())
+            try:
+                while not (look.done() or task.done() or gives_up()):
+                    await watch.wait(LOOK_EVERY)
+                if look.done() and (look.exception() or stops(look.result())):
+                    return
+            finally:
+                look.cancel()
+
+
+@functools.cache
+def _results() -> TypeAdapter[Result]:
+    return TypeAdapter(Result)

@@ -1,0 +1,73 @@
+"""A handle on a Run. It holds nothing but the id, so any process can make one."""
+
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from ..control.commands import checked_input
+from ..domain.boundaries import Boundary, Ending
+from ..domain.events import Event
+from ..domain.records import parse
+from ..domain.steps import SignalledAnswer
+from ..domain.values import checked_json, checked_key
+from ..domain.views import RunSnapshot, RunStatus
+from .assembly import Assembly
+from .observer import observe
+
+
+class Run:
+    def __init__(self, run_id: str, assembly: Callable[[], Assembly]) -> None:
+        self.id = checked_key(run_id, "run_id")
+        """Also the id of its workflow."""
+        self._assembly = assembly
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    async def snapshot(self) -> RunSnapshot:
+        """From the store, so it needs no worker."""
+        return RunSnapshot.of(await self._assembly().services.records.runs.get(self.id))
+
+    async def status(self) -> RunStatus:
+        """From the workflow, or from the store when there is none or no worker answers in 2 s."""
+        assembly = self._assembly()
+        run = await assembly.services.records.runs.get(self.id)
+        if run.began_at is not None and not run.finished:
+            if status := await assembly.engine.status(self.id):
+                return status
+            run = await assembly.services.records.runs.get(self.id)
+        return RunStatus(state=run.state, phase=run.phase, interaction_ids=list(run.interactions))
+
+    async def wait(self) -> Boundary:
+        """The next boundary. A failure is returned, not raised."""
+        records = self._assembly().services.records
+        with records.live.watch(self.id) as watch:
+            while (boundary := (await records.runs.get(self.id)).boundary) is None:
+                await watch.wait()
+        return boundary
+
+    def observe(self, after: str | None = None) -> AsyncIterator[Event]:
+        """The Run's durable events after a cursor, then everything live, through its terminal event."""
+        return observe(self._assembly().services.records, self.id, after)
+
+    async def respond_interaction(
+        self,
+        interaction_id: str,
+        input: Any = None,
+        *,
+        cancel: bool = False,
+        reason: str | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        """Answer a question, or with `cancel` decline it. Repeating an answer succeeds."""
+        fields = {"input": input, "cancel": cancel, "reason": reason, "metadata": metadata}
+        given = {"interaction_id": checked_key(interaction_id, "interaction_id"), **checked_json(fields, "The answer")}
+        await self._assembly().services.commands.respond(self.id, parse(SignalledAnswer, given, "answer"))
+
+    async def steer(self, text: Any, *, idempotency_key: str | None = None) -> None:
+        """Add a user message, which the model sees at the Run's next step. Raises if the Run has ended."""
+        await self._assembly().services.commands.steer(self.id, checked_input(text), idempotency_key)
+
+    async def cancel(self, reason: str | None = None) -> Ending:
+        """End the Run, with or without a worker, and return its final boundary."""
+        text = None if reason is None else checked_json(str(reason), "reason", 64 << 10)
+        return await self._assembly().services.commands.cancel(self.id, text)

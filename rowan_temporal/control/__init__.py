@@ -1,0 +1,1 @@
+"""Commands: admitted in the store, then delivered to Temporal. Clients and workers share this layer."""

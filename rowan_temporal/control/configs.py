@@ -1,0 +1,132 @@
+"""Agents' configurations. Their secrets stay in the process that was given them, or in the host's own provider."""
+
+import json
+from typing import Any, NamedTuple, Protocol
+
+from ..domain.callables import call
+from ..domain.config import AgentConfig, ModelConfig
+from ..domain.errors import InvalidArgument
+from ..domain.lru import Lru
+from ..domain.records import parse
+from ..domain.values import checked_json, checked_key, digest, dumps, new_id
+from ..store.blobs import Blobs, blob_row
+from .credentials import Credentials
+
+WITHHELD = "withheld"
+
+
+class ConfigProvider(Protocol):
+    """Keeps immutable configurations. Its methods may be plain or async."""
+
+    def put(self, config: AgentConfig) -> Any:
+        """Keep a configuration, and return its token: a string of up to 256 bytes."""
+
+    def resolve(self, token: str) -> Any:
+        """The configuration, or `None`. It is called on the worker."""
+
+
+class InMemoryConfigProvider:
+    def __init__(self) -> None:
+        self._configs: dict[str, AgentConfig] = {}
+
+    async def put(self, config: AgentConfig) -> str:
+        token = new_id("config")
+        self._configs[token] = config
+        return token
+
+    async def resolve(self, token: str) -> AgentConfig | None:
+        return self._configs.get(token)
+
+
+class ConfigMissing(Exception):
+    """This process cannot get a configuration or its secrets. The message says how to supply them."""
+
+
+class Filed(NamedTuple):
+    token: str
+    blob: dict[str, Any] | None
+
+
+def public_form(config: AgentConfig) -> dict[str, Any]:
+    """The configuration as JSON, with a marker in place of each secret."""
+    plain = config.model_dump(exclude_defaults=True)
+    if config.model and config.model.api_key is not None:
+        plain["model"]["api_key"] = WITHHELD
+    if config.model and config.model.headers:
+        plain["model"]["headers"] = dict.fromkeys(config.model.headers, WITHHELD)
+    return dict(checked_json(plain, "The configuration"))
+
+
+def content_hash(config: AgentConfig) -> str:
+    """Secrets do not count, nor whether they were given."""
+    plain = public_form(config)
+    for name in ("api_key", "headers"):
+        plain.get("model", {}).pop(name, None)
+    return digest(plain)
+
+
+class Configs:
+    def __init__(self, blobs: Blobs, provider: ConfigProvider | None, credentials: Credentials) -> None:
+        self._blobs, self._provider, self._credentials = blobs, provider, credentials
+        self._stored: Lru[str, AgentConfig] = Lru(32 << 20)
+        self._held: dict[str, dict[str, Any]] = {}
+        """By Agent, then token: what was given here and nowhere else."""
+
+    async def file(self, agent_id: str, config: AgentConfig, *, thin: bool) -> Filed:
+        built_in = self._provider is None or type(self._provider) is InMemoryConfigProvider
+        if thin and built_in and config.model and config.model.has_secrets:
+            raise InvalidArgument(
+                "A thin client cannot pass model.api_key or model.headers, since no worker could get them. "
+                "Use model.api_key_env, or a ConfigProvider that the workers share."
+            )
+        if self._provider:
+            return Filed(checked_key(await call(self._provider.put, config), "The ConfigProvider's token"), None)
+        blob = blob_row(agent_id, dumps(public_form(config)))
+        return Filed(blob["digest"], blob)
+
+    def hold(self, agent_id: str, token: str, config: AgentConfig) -> None:
+        """Keep what a restart loses. A repeated request supplies it again, under the token of the first."""
+        self._credentials.learn(config.model)
+        in_memory = type(self._provider) is InMemoryConfigProvider
+        if in_memory or (self._provider is None and config.model and config.model.has_secrets):
+            self._held.setdefault(agent_id, {})[token] = config
+
+    def copy(self, source_id: str, agent_id: str) -> None:
+        if source_id in self._held:
+            self._held[agent_id] = dict(self._held[source_id])
+
+    def forget(self, agent_id: str) -> None:
+        self._held.pop(agent_id, None)
+
+    async def resolve(self, agent_id: str, token: str) -> AgentConfig:
+        """Without its secrets, unless a provider keeps it."""
+        if self._provider:
+            try:
+                found = self._held.get(agent_id, {}).get(token) or await call(self._provider.resolve, token)
+            except Exception as error:
+                raise ConfigMissing(f"The ConfigProvider raised {type(error).__name__}.") from None
+            if found is None:
+                raise ConfigMissing("The ConfigProvider does not know this Agent's configuration. Supply it again.")
+            return parse(AgentConfig, found, "configuration")
+        if config := self._stored.get(token):
+            return config
+        text = await self._blobs.get(agent_id, token)
+        if text is None:
+            raise ConfigMissing(
+                "This Agent's configuration is in a ConfigProvider. Pass it to the worker as `configs`."
+            )
+        return self._stored.put(token, AgentConfig.model_validate(json.loads(text)), len(text) + 5000)
+
+    async def with_secrets(self, agent_id: str, token: str, model: ModelConfig) -> ModelConfig:
+        held = self._held.get(agent_id, {}).get(token)
+        if held is None and model.has_secrets:
+            if not self._provider:
+                raise ConfigMissing(
+                    "This worker lacks the Agent's literal model.api_key or headers. Repeat create_agent() or "
+                    "update_agent_config() here with the same idempotency_key, or use model.api_key_env."
+                )
+            held = await self.resolve(agent_id, token)
+        if held and held.model:
+            model = model.model_copy(update={"api_key": held.model.api_key, "headers": held.model.headers})
+        self._credentials.learn(model)
+        return model

@@ -1,0 +1,320 @@
+"""What the workflow asks of activities, and what they answer. All of it enters history, so it holds references."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from .boundaries import Failure, RunState
+from .calls import ToolResult
+from .config import Placement
+from .interactions import Interaction
+from .records import Record, Strict, tag
+from .resources import AgentDefinition
+from .runs import CodeRef
+
+WORKFLOW = "RowanRun"
+ANSWER_SIGNAL = "respond_interaction"
+WAKE_SIGNAL = "wake"
+
+
+class Decision(Strict):
+    phase: str
+    reason: str | None = None
+    payload: Any = None
+
+
+class PhaseOutput(Strict):
+    """What a code phase returns. `route` is a phase's name or a decision, or several to run in parallel."""
+
+    message: str | None = None
+    route: str | Decision | list[str | Decision] | None = None
+    payload: Any = None
+
+
+class BranchResult(Record):
+    phase: str
+    message: str | None = None
+    payload: Any = None
+    error: str | None = None
+
+
+class PhaseEnd(BranchResult):
+    """How a phase ended. A Markdown phase's text stays in the store."""
+
+    message_id: str | None = None
+    decisions: list[Decision] = Field(default_factory=list)
+    instruction: str | None = None
+
+
+class PhasePlan(Record):
+    target: str | None = None
+    code: bool = False
+    isolated: bool = False
+    model: str | None = None
+
+
+class Plan(Record):
+    """What the workflow needs of the snapshot. `stop` is in `phases` only if the host replaced it."""
+
+    entry: str
+    phases: dict[str, PhasePlan]
+    placement: Placement
+    model: str
+    max_steps: int
+    parent: str | None = None
+
+
+# Requests
+
+
+class Request(Record):
+    activity: ClassVar[str]
+    stays_local: bool = False
+    """As a local activity, it is not made regular however long it takes."""
+
+
+class InPhase(Request):
+    phase: str
+    branch: str = ""
+    isolated: bool = False
+
+
+class Begin(Request):
+    activity = "rowan.begin"
+
+
+class Enter(InPhase):
+    activity = "rowan.enter"
+    payload: Any = None
+    brief: str | None = None
+    """What the phase that routed here wants done."""
+    after: PhaseEnd | None = None
+    joined: list[PhaseEnd] = Field(default_factory=list)
+    turn: int = 0
+    resumes: bool = False
+    """The same visit goes on, after a `suspend`."""
+    budget: int | None = None
+
+
+class Leave(Request):
+    """Before parallel branches. Otherwise the next `Enter` or `Finish` does this work."""
+
+    activity = "rowan.leave"
+    after: PhaseEnd
+
+
+class CallModel(InPhase):
+    activity = "rowan.model"
+    turn: int = 0
+    last: bool = False
+    """A reply without calls ends the Run."""
+    closing: bool = False
+    """The phases are over, and tools are off."""
+    compacted: int = 0
+    """How often the conversation was compacted for this call."""
+    prompt: str | None = None
+    """From a code phase. The exchange stays out of the conversation."""
+    output_schema: dict[str, Any] | None = None
+    aside: str | None = None
+    """The branch of that exchange."""
+
+
+class Compact(InPhase):
+    activity = "rowan.compact"
+    turn: int = 0
+    budget: int | None = None
+    """The tokens that a request may hold, if fewer than the model's window."""
+    summary: str | None = None
+    """From a code phase that replaces `compact`."""
+
+
+class Delegation(Record):
+    definition: AgentDefinition | None = None
+    tools: list[str] | None = None
+    output_schema: dict[str, Any] | None = None
+
+
+class CallTool(InPhase):
+    activity = "rowan.tool"
+    call_id: str
+    name: str | None = None
+    """With `args`, from a code phase, whose calls are not in the store yet."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    delegation: Delegation | None = None
+
+
+class Ask(InPhase):
+    activity = "rowan.ask"
+    requests: list[Interaction]
+    timeout: float | None = None
+    suspends: bool = False
+
+
+class Wait(Record):
+    ids: list[str]
+    read: bool = False
+    """Whether the workflow needs the answers themselves."""
+
+
+class SignalledAnswer(Strict):
+    interaction_id: str
+    input: Any = None
+    cancel: bool = False
+    reason: str | None = None
+    metadata: dict[str, Any] | None = None
+    recorded: bool = False
+    """The runtime sent it, after storing it."""
+
+
+class Sync(Request):
+    activity = "rowan.sync"
+    waits: list[Wait] = Field(default_factory=list)
+    children: list[str] = Field(default_factory=list)
+    idle: bool = False
+    signalled: list[SignalledAnswer] = Field(default_factory=list)
+    expired: list[str] = Field(default_factory=list)
+    abandoned: list[str] = Field(default_factory=list)
+
+
+class Finish(Request):
+    activity = "rowan.finish"
+    after: PhaseEnd | None = None
+    payload: Any = None
+    turn: int = 0
+    failure: Failure | None = None
+    cancel: bool = False
+
+
+# Results
+
+
+class Halted(Record):
+    """The Run is ending."""
+
+    type: Literal["halted"] = tag("halted")
+
+
+class Faulted(Record):
+    """The phase cannot go on."""
+
+    type: Literal["faulted"] = tag("faulted")
+    failure: Failure
+
+
+class Reschedule(Record):
+    """This local activity is slow, or its worker lacks something: ask again with a regular one."""
+
+    type: Literal["reschedule"] = tag("reschedule")
+
+
+class Began(Record):
+    type: Literal["began"] = tag("began")
+    plan: Plan
+    entered: bool = False
+
+
+class CodeEntry(Record):
+    agent_id: str
+    run_id: str
+    input: str
+    payload: Any = None
+    brief: str | None = None
+    agent_metadata: dict[str, Any] = Field(default_factory=dict)
+    run_metadata: dict[str, Any] = Field(default_factory=dict)
+    queues: dict[str, str] = Field(default_factory=dict)
+    """The tools that run on another task queue."""
+
+
+class Entered(Record):
+    type: Literal["entered"] = tag("entered")
+    ref: CodeRef | None = None
+    code: CodeEntry | None = None
+
+
+class CallPlan(Record):
+    id: str
+    name: str
+    read_only: bool = False
+    local: bool = False
+    task_queue: str | None = None
+
+
+class Replied(Record):
+    """Run the calls. With `end` the phase is then over; without, ask the model again."""
+
+    type: Literal["replied"] = tag("replied")
+    calls: list[CallPlan] = Field(default_factory=list)
+    end: PhaseEnd | None = None
+
+
+class Overflow(Record):
+    """The conversation must be compacted, or compacted further."""
+
+    type: Literal["overflow"] = tag("overflow")
+    budget: int | None = None
+
+
+class Value(Record):
+    type: Literal["value"] = tag("value")
+    value: Any = None
+
+
+class Settled(Record):
+    type: Literal["settled"] = tag("settled")
+    result: ToolResult | None = None
+    """Only for a code phase."""
+
+
+class Waiting(Record):
+    type: Literal["waiting"] = tag("waiting")
+    ids: dict[str, str]
+    """The asker's own ids, to those in the Run."""
+    expires_at: float | None = None
+
+
+class Spawned(Record):
+    type: Literal["spawned"] = tag("spawned")
+    run_id: str
+    agent_id: str
+    definition: str
+
+
+class Synced(Record):
+    type: Literal["synced"] = tag("synced")
+    answers: dict[str, Any] = Field(default_factory=dict)
+    """For each wait that is over."""
+    parked: bool = False
+    questions: dict[str, str] = Field(default_factory=dict)
+    """The start of each open prompt, for the Temporal UI."""
+    refused: list[str] = Field(default_factory=list)
+
+
+class Ended(Record):
+    type: Literal["ended"] = tag("ended")
+    state: RunState
+    failure: Failure | None = None
+
+
+Result = Annotated[
+    Halted
+    | Faulted
+    | Reschedule
+    | Began
+    | Entered
+    | Replied
+    | Overflow
+    | Value
+    | Settled
+    | Waiting
+    | Spawned
+    | Synced
+    | Ended,
+    Field(discriminator="type"),
+]
+
+
+class Receipt(Record):
+    """A result, with the id of its step, which replay checks against the request that the code makes now."""
+
+    step: str
+    result: Result

@@ -1,0 +1,64 @@
+"""Standing around each Run's workflow: giving it this worker's phase code, and noticing when it cannot replay.
+
+A workflow that cannot replay can only fail its task, so `blocked_on` has to be written from out here.
+"""
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, cast
+
+from temporalio import workflow
+from temporalio.bridge.proto.workflow_activation import RemoveFromCache, WorkflowActivation
+from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
+from temporalio.worker import WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
+
+from ..domain.runs import CodeRef
+from ..domain.steps import WORKFLOW
+from ..resources.registry import Registry
+from ..workflows.code import CODE
+from ..workflows.stepping import DIVERGED
+
+OnStuck = Callable[[str, str], None]
+"""Called, on a workflow's thread, with the Run's id and the reason."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RunRunner(WorkflowRunner):
+    inner: WorkflowRunner
+    registry: Registry
+    on_stuck: OnStuck
+
+    def prepare_workflow(self, defn: workflow._Definition) -> None:
+        self.inner.prepare_workflow(defn)
+
+    def set_worker_level_failure_exception_types(self, types: Sequence[type[BaseException]]) -> None:
+        self.inner.set_worker_level_failure_exception_types(types)
+
+    def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
+        if det.info.workflow_type != WORKFLOW:
+            return self.inner.create_instance(det)
+        externs = {**det.extern_functions, CODE: self._find}
+        # A host that fails its workflows on any exception must not thereby fail a Run that is only blocked.
+        details = dataclasses.replace(det, extern_functions=externs, worker_level_failure_exception_types=[])
+        watched = _Watched(self.inner.create_instance(details), det.info.workflow_id, self.on_stuck)
+        return cast(WorkflowInstance, watched)
+
+    def _find(self, ref: CodeRef) -> Callable[[Any], Awaitable[Any]] | str:
+        phase = self.registry.phase(ref.source_id, ref.name, ref.revision, ref.fingerprint)
+        return (phase and phase.run) or self.registry.lacks(ref) or "The phase's code was being loaded."
+
+
+class _Watched:
+    def __init__(self, inner: WorkflowInstance, run_id: str, on_stuck: OnStuck) -> None:
+        self._inner, self._run_id, self._on_stuck = inner, run_id, on_stuck
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def activate(self, act: WorkflowActivation) -> WorkflowActivationCompletion:
+        completion = self._inner.activate(act)
+        if completion.HasField("failed"):
+            self._on_stuck(self._run_id, completion.failed.failure.message)
+        elif act.jobs and act.jobs[0].remove_from_cache.reason == RemoveFromCache.EvictionReason.NONDETERMINISM:
+            self._on_stuck(self._run_id, DIVERGED)
+        return completion

@@ -1,0 +1,89 @@
+"""Agents."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from ..domain.errors import AgentNotFound
+from ..domain.runs import AgentRecord
+from ..domain.views import Page
+from .blobs import Blobs
+from .database import Database, Row
+from .keys import Key, Keys
+from .listing import insert_labelled, read_page
+from .schema import agents, messages, settings
+from .writer import Work
+
+_BY_ID = agents.c.id == sa.bindparam("agent")
+_CLUSTER = sa.select(settings.c.value).where(settings.c.name == "cluster").scalar_subquery()
+_LAST_SEQ = sa.select(sa.func.max(messages.c.seq)).where(messages.c.agent_id == sa.bindparam("agent")).scalar_subquery()
+_GET = sa.select(agents.c.record, _LAST_SEQ.label("seq")).where(_BY_ID)
+LOCK = sa.select(agents.c.record, _CLUSTER.label("cluster")).where(_BY_ID).with_for_update(of=agents)
+
+
+def found(rows: Sequence[Row], agent_id: str) -> AgentRecord:
+    if not rows:
+        raise AgentNotFound(f"There is no Agent {agent_id!r} in this store. Use an id that create_agent() returned.")
+    return AgentRecord.model_validate_json(rows[0].record)
+
+
+async def lock_agent(connection: AsyncConnection, agent_id: str) -> AgentRecord:
+    return found((await connection.execute(LOCK, {"agent": agent_id})).all(), agent_id)
+
+
+async def insert_agent(connection: AsyncConnection, agent: AgentRecord) -> None:
+    row = {"id": agent.id, "parent_id": agent.parent_id, "record": agent.model_dump_json(exclude_defaults=True)}
+    await insert_labelled(connection, agents, row, {} if agent.parent_id else agent.metadata)
+
+
+def editing(agent_id: str, edit: Callable[[AgentRecord], Mapping[str, Any]]) -> Work:
+    """Work that replaces the fields which `edit` returns."""
+
+    async def work(connection: AsyncConnection) -> None:
+        agent = await lock_agent(connection, agent_id)
+        record = agent.model_copy(update=edit(agent)).model_dump_json(exclude_defaults=True)
+        await connection.execute(agents.update().where(agents.c.id == agent_id).values(record=record))
+
+    return work
+
+
+class Agents:
+    def __init__(self, db: Database, keys: Keys, blobs: Blobs) -> None:
+        self._db, self._keys, self._blobs = db, keys, blobs
+
+    async def create(self, agent: AgentRecord, config: dict[str, Any] | None, key: Key) -> tuple[str, str]:
+        """The Agent's id and config token. `config` is the blob of its configuration, unless a provider keeps that."""
+
+        async def work(connection: AsyncConnection) -> tuple[str, str]:
+            if first := await self._keys.claim(connection, key, agent.id, agent.config_token):
+                return first.owner, first.token
+            await insert_agent(connection, agent)
+            if config:
+                await connection.execute(self._blobs.insert, config)
+            return agent.id, agent.config_token
+
+        return await self._db.transact(work)
+
+    async def configure(self, agent_id: str, fields: dict[str, Any], config: dict[str, Any] | None, key: Key) -> str:
+        async def work(connection: AsyncConnection) -> str:
+            if first := await self._keys.claim(connection, key, agent_id, fields["config_token"]):
+                return str(first.token)
+            await editing(agent_id, lambda _: fields)(connection)
+            if config:
+                await connection.execute(self._blobs.insert, config)
+            return str(fields["config_token"])
+
+        return await self._db.transact(work)
+
+    async def get(self, agent_id: str) -> AgentRecord:
+        return (await self.get_with_seq(agent_id))[0]
+
+    async def get_with_seq(self, agent_id: str) -> tuple[AgentRecord, int]:
+        rows = await self._db.read(_GET, agent=agent_id)
+        return found(rows, agent_id), rows[0].seq or 0
+
+    async def page(self, metadata: Mapping[str, Any], after: str | None, limit: int) -> Page[AgentRecord]:
+        rows, following = await read_page(self._db, agents, [agents.c.parent_id.is_(None)], metadata, after, limit)
+        return Page(items=[AgentRecord.model_validate_json(row.record) for row in rows], next=following)

@@ -1,0 +1,68 @@
+"""What differs between databases. Everything else in the store is written once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+
+class Transport(Protocol):
+    """Carries notices to the other processes on a store. It may lose them, and never blocks."""
+
+    def send(self, notice: dict[str, Any]) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class Hold(Protocol):
+    """A lock that ends with its process."""
+
+    async def take(self) -> bool:
+        """Take it, or check that it is still held."""
+
+    async def release(self) -> None: ...
+
+
+class Store(ABC):
+    """Where a runtime keeps its records. It holds no connection, so several runtimes may be given the same one."""
+
+    commit_order: sa.Column[int]
+    """The journal column that consumers follow."""
+    folder: Path | None = None
+    """For the files that processes on one machine share, the embedded server's among them."""
+    files: tuple[str, ...] = ()
+    """Path prefixes that tools must keep off."""
+    secrets: tuple[str, ...] = ()
+
+    @abstractmethod
+    def engine(self, *, reading: bool) -> AsyncEngine: ...
+
+    @abstractmethod
+    def insert(self, table: sa.Table) -> Any:
+        """An INSERT that takes ON CONFLICT."""
+
+    @abstractmethod
+    def is_outage(self, error: BaseException) -> bool: ...
+
+    @abstractmethod
+    async def before_reading(self, connection: AsyncConnection) -> None:
+        """Prepare a write transaction that reads before it writes."""
+
+    @abstractmethod
+    async def lock_schema(self, connection: AsyncConnection) -> None: ...
+
+    @abstractmethod
+    async def scrub(self, connection: AsyncConnection) -> None:
+        """Remove from the database's files what was deleted from its tables."""
+
+    @abstractmethod
+    async def connect(
+        self, store_id: str, receive: Callable[[dict[str, Any]], None], rejoined: Callable[[], None]
+    ) -> Transport:
+        """`rejoined` is called whenever notices may have been missed, in either direction."""
+
+    @abstractmethod
+    def hold(self, name: str) -> Hold: ...

@@ -1,0 +1,146 @@
+"""One runtime's connections to its store, and what happens when the store is down."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from ..domain.errors import RuntimeClosed, StoreUnavailable
+from ..domain.values import redact
+from . import migrate, schema
+from .backend import Store
+from .live import Live
+from .writer import Job, Work, Writer
+
+log = logging.getLogger("rowan_temporal")
+
+T = TypeVar("T")
+Row = sa.Row[*tuple[Any, ...]]
+
+patience: ContextVar[float] = ContextVar("patience", default=3.0)
+"""For how many seconds an outage is retried before the caller hears of it."""
+
+
+def outlast_outages() -> None:
+    """For the rest of this task, wait for the store however long it takes."""
+    patience.set(math.inf)
+
+
+class Database:
+    id: str
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.live = Live()
+        self.closed = False
+        try:
+            self._reader, self._engine = store.engine(reading=True), store.engine(reading=False)
+        except OSError as error:
+            raise self._unavailable(error) from None
+        self._writer = Writer(store, self._engine, self._is_outage)
+        self._reads: set[asyncio.Task[Any]] = set()
+
+    async def open(self) -> None:
+        await self.retrying(self._migrate)
+        self.id = await self.setting("store_id")
+        self.live.transport = await self.retrying(
+            lambda: self.store.connect(self.id, self.live.receive, self.live.rejoined)
+        )
+
+    async def _migrate(self) -> None:
+        async with self._reader.connect() as connection:
+            if await connection.run_sync(migrate.is_current):
+                return
+        while not migrate.ALEMBIC.acquire(blocking=False):
+            await asyncio.sleep(0.01)
+        try:
+            async with self._engine.begin() as connection:
+                await self.store.lock_schema(connection)
+                if not await connection.run_sync(migrate.is_current):
+                    await connection.run_sync(migrate.upgrade)
+        finally:
+            migrate.ALEMBIC.release()
+
+    async def close(self) -> None:
+        self.closed = True
+        await self.live.close()
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(5):
+                await asyncio.gather(self._writer.close(), *self._reads, return_exceptions=True)
+                await self._reader.dispose()
+                await self._engine.dispose()
+
+    async def scrub(self) -> None:
+        async with self._reader.connect() as connection:
+            await self.store.scrub(connection)
+
+    async def setting(self, name: str) -> str:
+        rows = await self.read(sa.select(schema.settings.c.value).where(schema.settings.c.name == name))
+        return str(rows[0].value)
+
+    async def read(self, query: sa.Executable, **parameters: Any) -> Sequence[Row]:
+        async def fetch() -> Sequence[Row]:
+            async with self._reader.connect() as connection:
+                return (await connection.execute(query, parameters)).all()
+
+        def attempt() -> Awaitable[Sequence[Row]]:
+            # Cancelling a query would cost its connection, so it runs on in a task of its own.
+            task = asyncio.create_task(fetch())
+            self._reads.add(task)
+            task.add_done_callback(self._reads.discard)
+            return asyncio.shield(task)
+
+        return await self.retrying(attempt)
+
+    async def write(
+        self,
+        rows: Mapping[sa.Executable, Sequence[dict[str, Any]]],
+        *,
+        before: Work | None = None,
+        after: Work | None = None,
+    ) -> Any:
+        """An outage may hide a commit that went through, so every write must be safe to repeat."""
+        return await self.retrying(lambda: self._writer.submit(Job(rows, before, after)))
+
+    async def transact(self, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
+        result: T = await self.write({}, before=work)
+        return result
+
+    async def execute(self, statement: sa.Executable) -> None:
+        await self.write({}, after=lambda connection: connection.execute(statement))
+
+    async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        started, delay = time.monotonic(), 0.05
+        while True:
+            if self.closed:
+                raise RuntimeClosed
+            try:
+                return await attempt()
+            except Exception as error:
+                if not self._is_outage(error):
+                    raise
+                if time.monotonic() - started >= patience.get():
+                    raise self._unavailable(error) from None
+                log.debug("%s", self._unavailable(error))
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, 0.5)
+
+    def _is_outage(self, error: BaseException) -> bool:
+        if isinstance(error, sa.exc.DBAPIError):
+            return error.connection_invalidated or self.store.is_outage(error.orig or error)
+        return isinstance(error, sa.exc.TimeoutError) or self.store.is_outage(error)
+
+    def _unavailable(self, error: BaseException) -> StoreUnavailable:
+        cause = getattr(error, "orig", None) or error
+        reason = redact(str(cause) or type(cause).__name__, [secret for secret in self.store.secrets if secret])
+        return StoreUnavailable(
+            f"Cannot use {self.store!r}: {reason}. Check that the database is up and that `store` or ROWAN_STORE "
+            "names it. A call is safe to repeat with its idempotency key."
+        )

@@ -1,0 +1,119 @@
+"""PostgreSQL: the store of a cluster."""
+
+import importlib.util
+import re
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from ..domain.errors import InvalidArgument
+from ..domain.values import digest
+from . import schema
+from .backend import Hold, Store, Transport
+from .notify import NotifyTransport
+
+# The classes of SQLSTATE that another try may cure: connection, read-only, idle timeout, login, missing database,
+# deadlock, resources, locks, shutdown and I/O.
+_OUTAGES = ("08", "25", "28", "3D", "40", "53", "55", "57", "58")
+
+
+class PostgresStore(Store):
+    # A sequence hands out ids before commit, so a late commit would land behind a consumer.
+    commit_order = schema.journal.c.position
+
+    def __init__(self, url: str) -> None:
+        if not re.match(r"postgres(ql)?(\+\w+)?://", url):
+            raise InvalidArgument("PostgresStore takes a URL such as postgresql://user:password@host:5432/database.")
+        if importlib.util.find_spec("asyncpg") is None:
+            raise InvalidArgument("PostgresStore needs the postgres extra: install rowan-temporal[postgres].")
+        self._url = "postgresql://" + url.partition("://")[2]
+        parts = urlsplit(self._url)
+        self._where = parts.netloc.rpartition("@")[2] + parts.path
+        passwords = [parts.password or "", unquote(parts.password or ""), *parse_qs(parts.query).get("password", [])]
+        self.secrets = (url, *passwords) if any(passwords) else ()
+
+    def __repr__(self) -> str:
+        return f"PostgresStore({self._where})"
+
+    async def _open(self) -> Any:
+        import asyncpg
+
+        connection = await asyncpg.connect(self._url, timeout=4, command_timeout=10)
+        # A frozen worker must not keep its locks.
+        await connection.execute("SET idle_in_transaction_session_timeout = '5s'")
+        return connection
+
+    def engine(self, *, reading: bool) -> AsyncEngine:
+        return create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=self._open,
+            isolation_level="AUTOCOMMIT" if reading else "READ COMMITTED",
+            pool_size=4,
+            max_overflow=0,
+            pool_timeout=10,
+            hide_parameters=True,
+        )
+
+    def insert(self, table: sa.Table) -> Any:
+        from sqlalchemy.dialects import postgresql
+
+        return postgresql.insert(table)
+
+    def is_outage(self, error: BaseException) -> bool:
+        import asyncpg
+
+        lost = OSError | asyncpg.InterfaceError | asyncpg.InternalClientError
+        return isinstance(error, lost) or (getattr(error, "sqlstate", None) or "").startswith(_OUTAGES)
+
+    async def before_reading(self, connection: AsyncConnection) -> None:
+        """Row locks do the work here."""
+
+    async def lock_schema(self, connection: AsyncConnection) -> None:
+        await connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+        await connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_id("schema"))))
+
+    async def scrub(self, connection: AsyncConnection) -> None:
+        """Left to the server's vacuum."""
+
+    async def connect(
+        self, store_id: str, receive: Callable[[dict[str, Any]], None], rejoined: Callable[[], None]
+    ) -> Transport:
+        transport = NotifyTransport(self._open, f"rowan_{store_id}", receive, rejoined)
+        await transport.open()
+        return transport
+
+    def hold(self, name: str) -> Hold:
+        return _SessionHold(self._open, _lock_id(name))
+
+
+def _lock_id(name: str) -> int:
+    return int(digest("rowan", name)[:15], 16)
+
+
+class _SessionHold:
+    def __init__(self, connect: Callable[[], Any], lock_id: int) -> None:
+        self._connect, self._lock_id = connect, lock_id
+        self._connection: Any = None
+
+    async def take(self) -> bool:
+        try:
+            if self._connection is not None:
+                return bool(await self._connection.fetchval("SELECT true"))
+            self._connection = await self._connect()
+            # If the holder's machine vanishes, the server should find out soon.
+            await self._connection.execute("SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2")
+            if await self._connection.fetchval("SELECT pg_try_advisory_lock($1)", self._lock_id):
+                return True
+        except BaseException:
+            await self.release()
+            raise
+        await self.release()
+        return False
+
+    async def release(self) -> None:
+        if self._connection is not None:
+            self._connection.terminate()
+            self._connection = None

@@ -1,0 +1,110 @@
+"""SQLite: a file for the processes of one machine, or a throw-away database."""
+
+import fcntl
+import os
+import shutil
+import sqlite3
+import tempfile
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+from ..domain.values import digest
+from . import schema
+from .backend import Hold, Store, Transport
+from .sockets import SocketTransport
+
+BUSY_SECONDS = 4
+
+
+class SqliteStore(Store):
+    commit_order = schema.journal.c.id
+    folder: Path
+    _synchronous = "FULL"  # The fence must be on disk before a tool starts.
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.folder = Path(f"{self.path}.d")
+        self.files = (str(self.path),)
+
+    def __repr__(self) -> str:
+        return f"SqliteStore({str(self.path)!r})"
+
+    def engine(self, *, reading: bool) -> AsyncEngine:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if not self.path.exists():
+            self.path.touch(0o600)
+        options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "skip_autocommit_rollback": True} if reading else {}
+        engine = create_async_engine(
+            sa.URL.create("sqlite+aiosqlite", database=str(self.path)),
+            connect_args={"timeout": BUSY_SECONDS, "isolation_level": "IMMEDIATE"},
+            pool_size=2,
+            max_overflow=0,
+            hide_parameters=True,
+            **options,
+        )
+
+        @sa.event.listens_for(engine.sync_engine, "connect")
+        def configure(connection: Any, _: Any) -> None:
+            for pragma in (f"synchronous={self._synchronous}", "foreign_keys=ON", "secure_delete=ON"):
+                connection.execute(f"PRAGMA {pragma}")
+
+        return engine
+
+    def insert(self, table: sa.Table) -> Any:
+        return sqlite.insert(table)
+
+    def is_outage(self, error: BaseException) -> bool:
+        return isinstance(error, OSError) or type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+
+    async def before_reading(self, connection: AsyncConnection) -> None:
+        await connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    async def lock_schema(self, connection: AsyncConnection) -> None:
+        await connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        await self.before_reading(connection)
+
+    async def scrub(self, connection: AsyncConnection) -> None:
+        await connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def connect(
+        self, store_id: str, receive: Callable[[dict[str, Any]], None], rejoined: Callable[[], None]
+    ) -> Transport:
+        self.folder.mkdir(0o700, exist_ok=True)
+        transport = SocketTransport(self.folder / "live", receive, rejoined)
+        await transport.open()
+        return transport
+
+    def hold(self, name: str) -> Hold:
+        return _FileHold(self.folder / f"{digest(name)}.lock")
+
+
+class InMemoryStore(SqliteStore):
+    """The same store on a throw-away database, which is removed along with this object."""
+
+    _synchronous = "OFF"
+
+    def __init__(self) -> None:
+        folder = tempfile.mkdtemp(prefix="rowan-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        super().__init__(Path(folder, "rowan.db"))
+
+
+class _FileHold:
+    def __init__(self, path: Path) -> None:
+        self._file: IO[str] = path.open("a")
+
+    async def take(self) -> bool:
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    async def release(self) -> None:
+        self._file.close()

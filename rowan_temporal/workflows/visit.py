@@ -1,0 +1,133 @@
+"""One visit to a phase: the model calls, tool calls and compactions that both kinds of phase are made of."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import ChildWorkflowError, WorkflowAlreadyStartedError
+
+from ..domain import steps
+from ..domain.boundaries import Failure
+from ..domain.position import Labels, Position, Strand
+from ..domain.steps import CallModel, CallTool, Compact, Faulted, InPhase, Overflow, Plan, Result, Settled, Spawned
+from . import display, payloads
+from .desk import Desk
+from .stepping import Stepper
+
+CONTINUE_AT_EVENTS = 2500
+CONTINUE_AT_BYTES = 4 << 20
+
+
+class PhaseFailed(Exception):
+    """A step could not do what the phase asked. A code phase may catch it."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+@dataclass
+class Stage:
+    """What the visits of one workflow share."""
+
+    position: Position
+    plan: Plan
+    stepper: Stepper
+    desk: Desk
+    in_code: list[str] = field(default_factory=list)
+    """The code phases on the stack."""
+
+    def should_pause(self) -> bool:
+        """Whether to stop at this safe point, so that the workflow can continue as new."""
+        info = workflow.info()
+        return not self.in_code and (
+            info.get_current_history_length() > CONTINUE_AT_EVENTS
+            or info.get_current_history_size() > CONTINUE_AT_BYTES
+            or info.is_continue_as_new_suggested()
+        )
+
+
+class Visit:
+    def __init__(self, stage: Stage, strand: Strand, summarise: "Summariser") -> None:
+        self.stage, self.strand, self._summarise = stage, strand, summarise
+        isolated = bool(strand.branch) and stage.plan.phases[strand.phase].isolated
+        self.where: dict[str, Any] = {"phase": strand.phase, "branch": strand.branch, "isolated": isolated}
+
+    @property
+    def scope(self) -> str:
+        return f"{self.strand.branch or self.stage.position.visit}.{self.strand.turn}"
+
+    async def step(
+        self, request: InPhase, summary: str, *, local: bool = True, task_queue: str | None = None
+    ) -> Result:
+        result = await self.stage.stepper.take(request, self.scope, summary, local=local, task_queue=task_queue)
+        if isinstance(result, Faulted):
+            raise PhaseFailed(result.failure)
+        return result
+
+    async def model(self, **fields: Any) -> Result:
+        """One reply, after as much compaction as it takes."""
+        plan, compacted = self.stage.plan, 0
+        phase = plan.phases.get(self.strand.phase)
+        summary, local = display.label("model", (phase and phase.model) or plan.model), plan.placement == "local"
+        while True:
+            request = CallModel(**self.where, **fields, compacted=compacted, stays_local=local)
+            result = await self.step(request, summary, local=local)
+            self.stage.position.idle_visits = 0
+            if not isinstance(result, Overflow):
+                return result
+            await self.compact(result.budget)
+            compacted += 1
+
+    async def compact(self, budget: int | None = None) -> None:
+        plan, result = self.stage.plan, Overflow(budget=budget)
+        where, local = {**self.where, "phase": "compact"}, plan.placement == "local"
+        while True:
+            summary = await self._summarise(self, result.budget) if plan.phases["compact"].code else None
+            request = Compact(**where, budget=result.budget, summary=summary, stays_local=local)
+            outcome = await self.step(request, "compact", local=local or summary is not None)
+            if not isinstance(outcome, Overflow):
+                return
+            result = outcome
+
+    async def tool(self, request: CallTool, call: steps.CallPlan, pause: Callable[[], bool] = bool) -> Settled | None:
+        """See a call through its approvals, suspensions and sub-agent. `None` if it is time to `pause`."""
+        local = call.local
+        while True:
+            result = await self.step(request, display.label("tool", call.name), local=local, task_queue=call.task_queue)
+            request = request.model_copy(update={"name": None, "args": {}})
+            if isinstance(result, Settled):
+                return result
+            if isinstance(result, Spawned):
+                await self._child(result)
+            elif isinstance(result, steps.Waiting):
+                if result.ids and await self.stage.desk.wait(self.strand.branch, result, pause=pause) is None:
+                    return None
+                local = local and request.stays_local
+
+    async def _child(self, spawned: Spawned) -> None:
+        indexed = self.stage.position.labels.indexed
+        labels = Labels(agent_id=spawned.agent_id, definition=spawned.definition, indexed=indexed)
+        try:
+            child = await workflow.start_child_workflow(
+                steps.WORKFLOW,
+                payloads.pack(Position(labels=labels), spawned.run_id),
+                id=spawned.run_id,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                parent_close_policy=workflow.ParentClosePolicy.ABANDON,  # The store cancels it.
+                static_summary=display.summary(labels),
+                search_attributes=display.first_attributes(labels),
+            )
+            with self.stage.desk.with_child(self.strand.branch, spawned.run_id):
+                await asyncio.shield(child)
+        except ChildWorkflowError:
+            pass  # The store has its ending.
+        except WorkflowAlreadyStartedError:  # After a reset, Temporal no longer ties it to this workflow.
+            with self.stage.desk.with_child(self.strand.branch, spawned.run_id):
+                await workflow.sleep(30, summary="wait for the sub-agent")
+
+
+Summariser = Callable[[Visit, int | None], Awaitable[str]]

@@ -1,0 +1,90 @@
+"""What the tests of the runtime share."""
+
+import asyncio
+import inspect
+
+from temporalio.api.enums.v1 import EventType
+
+from rowan_temporal import PostgresStore
+
+VIEW = {"agents": ["test"], "tools": ["test"], "skills": ["test"], "phases": ["test"]}
+
+
+async def load(runtime, *, tools=(), phases=(), skills=(), agents=()):
+    for kind, values in {"tools": tools, "phases": phases, "skills": skills, "agents": agents}.items():
+        await getattr(runtime, f"load_{kind}")(source_id="test", values=values)
+
+
+async def make_agent(runtime, model, *, tools=(), phases=(), skills=(), agents=(), entry=None, **config):
+    """Load these resources, and create an Agent that sees them. `model` is a ScriptedModel or a model config."""
+    await load(runtime, tools=tools, phases=phases, skills=skills, agents=agents)
+    if entry:
+        config["definition"] = {"name": "assistant", "phases": {"entry_phase_id": entry}}
+    model = model if isinstance(model, dict) else model.config()
+    return await runtime.create_agent({"model": model, "resource_view": VIEW, **config})
+
+
+async def ask(runtime, agent, text="go", **options):
+    """Start a Run, and return it with its first boundary."""
+    run = await runtime.start(agent, text, **options)
+    return run, await run.wait()
+
+
+async def until(condition, seconds=30):
+    """Wait for a plain or async condition, and return its value."""
+    async with asyncio.timeout(seconds):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.02)
+
+
+async def blocked_on(run, containing=""):
+    async def reason():
+        text = (await run.snapshot()).blocked_on
+        return text if text and containing in text else None
+
+    return await until(reason)
+
+
+async def events_of(run, kind=None):
+    return [event async for event in run.observe() if kind in (None, event.kind)]
+
+
+async def call_states(run):
+    """By call, in order: its name and the states that it went through."""
+    calls = {}
+    for event in await events_of(run, "tool_state_changed"):
+        if event.durability == "durable":
+            calls.setdefault(event.tool_call.id, [event.tool_call.name]).append(event.tool_call.state)
+    return [tuple(states) for states in calls.values()]
+
+
+async def histories(runtime, run):
+    """The Run's Temporal histories, oldest first, once its workflow has closed."""
+
+    async def closed():
+        described = await runtime.temporal.get_workflow_handle(run.id).describe()
+        return described.close_time and described.status.name != "CONTINUED_AS_NEW"
+
+    await until(closed)
+    found, execution = [], None
+    while not found or execution:
+        found.insert(0, await runtime.temporal.get_workflow_handle(run.id, run_id=execution).fetch_history())
+        execution = found[0].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    return found
+
+
+def scheduled(history):
+    """The types of a history's regular activities."""
+    return [
+        event.activity_task_scheduled_event_attributes.activity_type.name
+        for event in history.events
+        if event.event_type == EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED
+    ]
+
+
+def location(store):
+    """What ROWAN_STORE would be."""
+    return store.secrets[0] if isinstance(store, PostgresStore) else str(store.path)
