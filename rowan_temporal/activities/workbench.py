@@ -82,7 +82,7 @@ class Workbench:
             if missing := [name for name in names if name not in self.extensions.loaded.get(source_id, ())]:
                 raise Lacking(
                     f"This worker has not loaded the extension {missing[0]!r}. Load source {source_id!r} in "
-                    f'`bootstrap`. To retire it for later Runs, call unload(kind="extensions", source_id={source_id!r}).'
+                    f'`bootstrap`. To retire it, call unload(kind="extensions", source_id={source_id!r}).'
                 )
         return snapshot
 

@@ -16,6 +16,7 @@ from ..activities.workbench import Services, Workbench
 from ..domain.boundaries import failed
 from ..domain.change import Change
 from ..domain.records import Strict
+from ..workflows.code import STALLED
 from ..workflows.run import RunWorkflow
 from .host_activities import host_activities
 from .metrics import Metrics
@@ -124,9 +125,8 @@ class Executor:
 
     async def _report(self, run_id: str, reason: str) -> None:
         def edit(change: Change) -> bool:
-            if "deadlock" in reason.lower() and change.run.code:
-                advice = "A code phase ran for two seconds without awaiting. Use call_tool for slow work."
-                change.finish(failed("execution_failed", advice))
+            if reason == STALLED == change.run.blocked_on:  # Once may be a busy machine.
+                change.finish(failed("execution_failed", reason))
             change.block(self._bench.credentials.redact(reason[:1000]))
             return change.run.finished
 

@@ -100,7 +100,8 @@ class _Describer:
         else:
             source = _outline(fn.__globals__, code.co_filename)
             body = (source and source.of_function(code)) or [self._bytecode(code), self._globals(fn)]
-        captured = [_contents(cell) for cell in fn.__closure__ or ()]
+        # A captured list is mostly something that the function appends to, and so differs from load to load.
+        captured = [value for value in map(_contents, fn.__closure__ or ()) if not isinstance(value, list)]
         return [body, self.value([captured, fn.__defaults__, fn.__kwdefaults__, vars(fn).get("__wrapped__")])]
 
     def _class(self, cls: type) -> Any:

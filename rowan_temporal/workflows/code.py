@@ -20,6 +20,7 @@ from .guard import no_io
 from .visit import PhaseFailed, Visit
 
 CODE = "rowan_code"
+STALLED = "A code phase ran for two seconds without awaiting. Put slow work in a tool, and use ctx.call_tool()."
 
 
 class CodeFinder(Protocol):
@@ -32,15 +33,14 @@ async def run_code(visit: Visit, entered: Entered | None) -> None:
     """Return with the strand's `end` set, or without it while the function is suspended."""
     strand, stage = visit.strand, visit.stage
     while strand.end is None:
+        if entered is None and stage.should_pause():
+            return
         if strand.waiting:
             answers = await stage.desk.wait(strand.branch, strand.waiting, read=True, pause=stage.should_pause)
             if answers is None:
                 return
             strand.answers, strand.waiting, stage.position.idle_visits = strand.answers | answers, None, 0
-        if entered is None:
-            if stage.should_pause():
-                return
-            entered = await enter(visit, resumes=True)
+        entered = entered or await enter(visit, resumes=True)
         try:
             strand.end = _ending(visit, await _call(visit, entered))
         except Suspension as suspension:
@@ -89,11 +89,16 @@ async def _call(visit: Visit, entered: Entered) -> Any:
                 raise
             workflow.logger.warning("Phase %r raised.", name, exc_info=True)
             outcome = _failed(name, _describe(error))
+        except BaseException as error:
+            if type(error).__name__ == "_InterruptDeadlockError":  # The SDK has given up on this workflow task.
+                await stage.stepper.block(STALLED)
+            raise
         # A call that the function started and left must get its result before anything else is said.
         flights = stage.stepper.in_flight.values()
         await workflow.wait_condition(lambda: all(flight.branch != visit.strand.branch for flight in flights))
     finally:
         stage.in_code.remove(name)
+        stage.ran_code = True
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome

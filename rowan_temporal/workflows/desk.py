@@ -108,6 +108,9 @@ class Desk:
                 with suppress(FailureError):
                     await workflow.get_external_workflow_handle(self.parent).signal(WAKE_SIGNAL)
 
+    def only_people_can_move(self) -> bool:
+        return not self._children and self._is_idle()
+
     def _unanswered(self) -> list[tuple[str, Wait]]:
         return [(branch, wait) for branch, wait in self._waits if not all(id in self._answers for id in wait.ids)]
 

@@ -97,8 +97,9 @@ class RunWorkflow:
             self._show()
             visits = [Visit(stage, strand, code.summarise) for strand in position.strands if strand.end is None]
             self._desk.active = {visit.strand.branch for visit in visits}
-            ended = await (self._visit(visits[0]) if len(visits) == 1 else asyncio.gather(*map(self._visit, visits)))
-            if isinstance(ended, Ended):
+            if position.dispatcher is not None:
+                await asyncio.gather(*map(self._branch, visits))
+            elif ended := await self._visit(visits[0]):
                 return ended
             if any(strand.end is None for strand in position.strands):
                 return None
@@ -117,6 +118,18 @@ class RunWorkflow:
                 raise PhaseFailed(Failure(code="limit_exceeded", message=message))
             elif position.dispatcher is not None and strand.end:
                 await stepper.take(Leave(after=strand.end), str(position.visit), display.label("leave", strand.phase))
+
+    async def _branch(self, visit: Visit) -> None:
+        """A branch that paused goes on after all if a sibling enters a code phase, which cannot be carried over."""
+        active, stage = self._desk.active, visit.stage
+        while True:
+            await self._visit(visit)
+            if visit.strand.end:
+                return
+            await workflow.wait_condition(lambda: not active or not stage.should_pause())
+            if stage.should_pause():
+                return
+            active.add(visit.strand.branch)
 
     async def _visit(self, visit: Visit) -> Ended | None:
         strand, phase = visit.strand, visit.stage.plan.phases.get(visit.strand.phase)

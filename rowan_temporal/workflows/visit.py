@@ -39,15 +39,22 @@ class Stage:
     desk: Desk
     in_code: list[str] = field(default_factory=list)
     """The code phases on the stack."""
+    ran_code: bool = False
+    """Replaying this history needs the code of a phase that has since ended or suspended, and may be edited."""
+    _pausing: bool = False
 
     def should_pause(self) -> bool:
         """Whether to stop at this safe point, so that the workflow can continue as new."""
         info = workflow.info()
-        return not self.in_code and (
+        is_long = (
             info.get_current_history_length() > CONTINUE_AT_EVENTS
             or info.get_current_history_size() > CONTINUE_AT_BYTES
             or info.is_continue_as_new_suggested()
         )
+        # Branches are not held up for each other just to be rid of old code, unless all are waiting anyway.
+        sheds_code = self.ran_code and (self.position.dispatcher is None or self.desk.only_people_can_move())
+        self._pausing = not self.in_code and (self._pausing or is_long or sheds_code)
+        return self._pausing
 
 
 class Visit:
