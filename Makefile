@@ -1,0 +1,50 @@
+# Each target installs what it needs into .venv, at the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+# The shell gets the prompt as a variable, so that quotes and dollars in it stay text.
+PROMPT ?= Look at this folder and say in three sentences what it holds.
+run: export ROWAN_PROMPT := $(value PROMPT)
+
+.PHONY: run test lint chaos bench install constraints
+
+run: .venv/all.installed
+ifdef ROWAN_MODEL
+	@$(BIN)/rowan run -- "$$ROWAN_PROMPT"
+else
+	@$(BIN)/rowan demo
+endif
+
+test: install
+	$(BIN)/python -m pytest -n 6 $(ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: install
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: install
+	$(BIN)/python -m benchmarks.compare
+	$(BIN)/python -m benchmarks.scale
+
+install: .venv/dev.installed
+
+# Pins the newest versions that pyproject.toml allows.
+constraints:
+	$(PYTHON) -m venv --clear .cache/constraints
+	.cache/constraints/bin/python -m pip install --quiet --editable '.[dev]'
+	.cache/constraints/bin/python -m pip freeze --exclude-editable > constraints.txt
+
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv (once; it can take a minute)..." >&2
+	@$(PIP) --constraint constraints.txt --editable '.[$*]'
+	@touch $@
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -m venv .venv
