@@ -1,0 +1,106 @@
+"""`run` and `chat`."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+from ..client.run import Run
+from ..client.runtime import AgentRuntime
+from ..domain.views import RunSnapshot
+from .choices import Choices, ModelChoice
+from .exits import Exit, Refusal
+from .following import follow
+from .keyboard import Keyboard, is_attended
+from .runtimes import find_run, loaded
+from .terminal import say
+from .wording import brief
+from .workspace import Workspace
+
+CHAT_HELP = "Ctrl-C cancels a Run. /compact shortens the conversation. Ctrl-D or /exit leaves."
+
+
+@dataclass(frozen=True)
+class Conversation:
+    workspace: Workspace
+    runtime: AgentRuntime
+    agent_id: str
+    choices: Choices
+
+    async def start(self, prompt: str) -> Run:
+        # The choices are kept so that a later command can go on without them.
+        chosen = {"model": vars(self.choices.model), "agent": self.choices.agent}
+        metadata = {"source": self.workspace.source_id, "prompt": brief(prompt), "choices": chosen}
+        return await self.runtime.start(self.agent_id, prompt, metadata=metadata)
+
+    async def unfinished(self) -> list[RunSnapshot]:
+        states = ("queued", "running", "input_required")
+        return (await self.runtime.list_runs(agent_id=self.agent_id, states=states)).items
+
+
+async def run(workspace: Workspace, choices: Choices, prompt: str, *, json: bool) -> Exit:
+    if prompt == "-":
+        prompt = "" if sys.stdin.isatty() else sys.stdin.buffer.read().decode(errors="replace")
+    if not prompt.strip():
+        raise Refusal('Give a prompt, as in: rowan run "Summarize this folder"')
+    async with _open(workspace, choices) as conversation:
+        if earlier := await conversation.unfinished():
+            raise Refusal(f"That conversation has an unfinished Run. See: {workspace.command('show', earlier[0].id)}")
+        return await follow(workspace, conversation.runtime, await conversation.start(prompt), json=json)
+
+
+async def chat(workspace: Workspace, choices: Choices) -> Exit:
+    async with _open(workspace, choices) as conversation:
+        runtime, last = conversation.runtime, None
+        say(CHAT_HELP, "dim")
+        for earlier in await conversation.unfinished():
+            code = await follow(workspace, runtime, runtime.run(earlier.id), since=earlier)
+            if code in (Exit.WAITING, Exit.BLOCKED):
+                return code
+        async for line in _lines():
+            if line == "/compact":
+                started = await runtime.compact(conversation.agent_id)
+            else:
+                started = last = await conversation.start(line)
+            if (code := await follow(workspace, runtime, started)) in (Exit.WAITING, Exit.BLOCKED):
+                return code
+        if last:
+            say(f"To go on: {workspace.command('chat', '--resume', last.id)}", "dim")
+    return Exit.OK
+
+
+async def _lines() -> AsyncIterator[str]:
+    keyboard = Keyboard() if is_attended() else None
+    while True:
+        line = await keyboard.read("> ") if keyboard else await asyncio.to_thread(sys.stdin.readline) or None
+        if line is None or line.strip() in ("/exit", "/quit"):
+            return
+        if line.strip():
+            yield line.strip()
+
+
+@asynccontextmanager
+async def _open(workspace: Workspace, choices: Choices) -> AsyncIterator[Conversation]:
+    # A bad choice is refused before anything is started or written.
+    config = None if choices.latest or choices.resume else choices.config(workspace)
+    async with loaded(workspace, worker=choices.worker) as runtime:
+        if config:
+            agent_id = await runtime.create_agent(config)
+        else:
+            earlier = await _earlier_run(workspace, runtime, choices.resume)
+            agent_id, chosen = earlier.agent_id, earlier.metadata["choices"]
+            model = ModelChoice(**chosen["model"]) if choices.model == ModelChoice() else choices.model
+            choices = replace(choices, model=model, agent=choices.agent or chosen["agent"])
+            await runtime.update_agent_config(agent_id, choices.config(workspace))  # --yes is not carried over.
+            say(f"Going on from: {earlier.metadata['prompt']}", "dim")
+        yield Conversation(workspace, runtime, agent_id, choices)
+
+
+async def _earlier_run(workspace: Workspace, runtime: AgentRuntime, prefix: str | None) -> RunSnapshot:
+    agent_id = (await (await find_run(runtime, prefix)).snapshot()).agent_id if prefix else None
+    ours = {"source": workspace.source_id}
+    found = (await runtime.list_runs(agent_id=agent_id, metadata=ours, newest_first=True, limit=1)).items
+    if not found or "choices" not in found[0].metadata:
+        raise Refusal("There is no such conversation of `rowan run` or `rowan chat` in this folder to go on with.")
+    return found[0]

@@ -1,0 +1,45 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+RunId = Annotated[str, Argument(metavar="RUN", help="A Run's id, or a unique prefix of it.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Store = Annotated[
+    str | None,
+    Option(metavar="PATH|URL", help="A SQLite file or postgresql:// URL. Default: ROWAN_STORE, else .rowan/rowan.db."),
+]
+Source = Annotated[
+    str | None, Option(envvar="ROWAN_SOURCE", metavar="ID", help="The source id to load this folder's .rowan/ under.")
+]
+Trust = Annotated[bool, Option("--trust", help="Trust the Python in this folder's .rowan/, as it is now.")]
+
+Model = Annotated[
+    str | None, Option("--model", "-m", envvar="ROWAN_MODEL", metavar="PROVIDER/ID", help="Such as openai/gpt-4o.")
+]
+BaseUrl = Annotated[
+    str | None, Option(envvar="ROWAN_BASE_URL", metavar="URL", help="The model's server; with /v1, except Anthropic's.")
+]
+Protocol = Annotated[
+    Literal["openai-responses", "openai-completions", "anthropic-messages"] | None,
+    Option(envvar="ROWAN_PROTOCOL", help="Default: the provider's own, else openai-completions."),
+]
+ApiKeyEnv = Annotated[
+    str | None, Option(envvar="ROWAN_API_KEY_ENV", metavar="NAME", help="The variable that holds the API key.")
+]
+ContextWindow = Annotated[
+    int | None, Option(envvar="ROWAN_CONTEXT_WINDOW", metavar="TOKENS", help="The size of the model's window.")
+]
+
+Agent = Annotated[
+    str | None, Option("--agent", "-a", metavar="NAME", help="A definition in .rowan/agents/. Default: assistant.")
+]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before bash, write and edit.")]
+Latest = Annotated[bool, Option("--continue", "-c", help="Go on with this folder's latest conversation.")]
+Resume = Annotated[str | None, Option(metavar="RUN", help="Go on with the conversation of this Run.")]
+Worker = Annotated[bool, Option(help="Execute in this process, or leave the Run to the store's workers.")]
+
+Question = Annotated[str | None, Option("--id", metavar="ID", help="Which question, when several are open.")]
+Every = Annotated[bool, Option("--all", help="Every open question.")]
+Reason = Annotated[str | None, Option(metavar="TEXT", help="Why. It is recorded with the Run.")]

@@ -1,0 +1,47 @@
+"""`worker` and `ui`: the commands that stay up."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+import webbrowser
+from urllib.parse import quote
+
+from ..client.serving import serve
+from .exits import Exit, Refusal
+from .runtimes import find_run, prepare, thin
+from .terminal import say, write
+from .workspace import Workspace
+
+log = logging.getLogger("rowan_temporal")
+
+
+async def worker(workspace: Workspace) -> Exit:
+    await prepare(workspace)
+    log.info("Loading %s as the source %s.", workspace.folder, workspace.source_id)
+    await serve(workspace.load, store=workspace.store)
+    return Exit.OK
+
+
+async def ui(workspace: Workspace, prefix: str | None, *, browser: bool) -> Exit:
+    async with await thin(workspace) as runtime:
+        run_id = (await find_run(runtime, prefix)).id if prefix else ""
+        root = runtime.ui_url or os.environ.get("ROWAN_UI_URL")
+        if not root:
+            raise Refusal(
+                "Set ROWAN_UI_URL to the address of your cluster's Temporal UI, such as http://localhost:8080"
+            )
+        url = f"{root.rstrip('/')}/namespaces/{quote(runtime.temporal.namespace)}/workflows/{run_id}".rstrip("/")
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        write(f"{url}\n")
+        if browser and sys.stdout.isatty():
+            await asyncio.to_thread(webbrowser.open, url)
+        if runtime.ui_url:
+            if not (await runtime.health()).workers:
+                say("The UI's queries, current details and signals need a worker: run `rowan worker` too.", "dim")
+            say("The embedded server stays up while this command runs. Ctrl-C stops it.", "dim")
+            await stop.wait()
+    return Exit.OK
