@@ -8,9 +8,11 @@ from temporalio.plugin import SimplePlugin
 from temporalio.worker import ReplayerConfig, UnsandboxedWorkflowRunner, Worker, WorkerConfig
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
+from ..domain.errors import InvalidArgument
 from ..hosting.codec import store_converter, with_store_codec
 from ..hosting.host_activities import host_activities
 from ..hosting.runner import RunRunner
+from ..hosting.worker import Executor
 from ..workflows.run import RunWorkflow
 from .runtime import AgentRuntime
 
@@ -18,34 +20,42 @@ from .runtime import AgentRuntime
 class RowanPlugin(SimplePlugin):
     """Give it to a `Worker`, whose workflows can then call `run_agent`, or to a `Replayer`.
 
-    A runtime made with `worker=False` executes for as long as that `Worker` runs: on the `Worker` itself if they
-    have the same task queue, and otherwise beside it.
+    A runtime made with `worker=False` executes from when that `Worker` runs until it is closed: on the `Worker`
+    itself if they have the same task queue, and otherwise beside it. Several Workers may share one plugin.
     """
 
     def __init__(self, runtime: AgentRuntime) -> None:
         super().__init__("rowan-temporal", workflow_runner=_pass_through)
-        self._assembly = assembly = runtime._open()
-        self._own = None if assembly.executor else assembly.make_executor()
+        self._assembly = runtime._open()
+        self._unstarted: Executor | None = None
+        self._hosted = False
+        """Whether a Worker of the host's has the runtime's task queue."""
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        config, services = super().configure_worker(config), self._assembly.services
-        assert self._assembly.executor
+        config, assembly, services = super().configure_worker(config), self._assembly, self._assembly.services
+        if assembly.executor is None:
+            self._unstarted = assembly.make_executor()
+        assert assembly.executor
         added: dict[str, Any] = {"activities": host_activities(services)}
         if config["task_queue"] == services.task_queue:
-            added = self._assembly.executor.registrations(config.get("unsandboxed_workflow_runner"))
+            if not (self._unstarted or self._hosted):
+                raise InvalidArgument(
+                    f"The runtime has its own worker on task queue {services.task_queue!r}, which would take this "
+                    "Worker's tasks. Make the runtime with worker=False, or give the Worker another task queue."
+                )
+            self._hosted = True
+            added = assembly.executor.registrations(config.get("unsandboxed_workflow_runner"))
             added["workflows"] = [*config.get("workflows", ()), *added["workflows"]]
         added["activities"] = [*config.get("activities", ()), *added["activities"]]
         added["client"] = with_store_codec(config["client"], services.records.blobs)
         return cast(WorkerConfig, {**config, **added})
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        if self._own is None:
-            return await next(worker)
-        await self._own.start(polls=worker.task_queue != self._assembly.services.task_queue)
-        try:
-            return await next(worker)
-        finally:
-            await self._own.stop()
+        # Stopping is left to `close()`: leaving `async with Worker` cancels this task, and would cut a drain short.
+        executor, self._unstarted = self._unstarted, None
+        if executor:
+            await executor.start(polls=not self._hosted)
+        await next(worker)
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
         config, services = super().configure_replayer(config), self._assembly.services

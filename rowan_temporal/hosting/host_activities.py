@@ -11,7 +11,7 @@ from ..activities.workbench import Services
 from ..domain.change import Change
 from ..domain.errors import RowanError, RuntimeClosed, StoreUnavailable, TemporalUnavailable
 from ..workflows import payloads
-from ..workflows.host import CANCEL, FOLLOW, START, HostReply, HostRequest
+from ..workflows.host import CANCEL, FOLLOW, MAX_INLINE_BYTES, START, HostReply, HostRequest
 
 
 def host_activities(services: Services) -> list[Callable[..., Any]]:
@@ -45,6 +45,8 @@ def _define(name: str, handler: Callable[[HostRequest], Awaitable[HostReply]]) -
         except RowanError as error:
             passes = isinstance(error, StoreUnavailable | TemporalUnavailable | RuntimeClosed)
             raise ApplicationError(str(error), type=error.code, non_retryable=not passes) from None
-        return payloads.pack(reply, reply.run_id)
+        # The host's workflow may replay after the Run is pruned, so its history holds the ending itself if it can.
+        whole = payloads.pack(reply, None)
+        return whole if len(whole.payload.data) <= MAX_INLINE_BYTES else payloads.pack(reply, reply.run_id)
 
     return deliver

@@ -1,23 +1,24 @@
 """Starting a Run from the host's own workflow."""
 
 import asyncio
+import contextlib
 from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
-from temporalio.exceptions import ApplicationError, is_cancelled_exception
+from temporalio.exceptions import ActivityError, ApplicationError
 
 from ..domain.boundaries import Ending
 from ..domain.errors import InvalidArgument
 from ..domain.records import Record
 from ..domain.schemas import checked_schema
-from ..domain.values import checked_json
-from . import payloads
+from ..domain.values import checked_json, checked_key
+from . import display, payloads
 
 START, FOLLOW, CANCEL = (f"rowan.host.{name}" for name in ("start", "follow", "cancel"))
-MAX_INPUT_BYTES = 1 << 20
-"""The input is in the host's history, where Temporal allows 2 MB."""
+MAX_INLINE_BYTES = 1 << 20
+"""The input and the ending are in the host's history, where Temporal allows 2 MB each."""
 
 
 class HostRequest(Record):
@@ -42,42 +43,61 @@ async def run_agent(
 ) -> Ending:
     """Start a Run and wait, holding no worker, until it ends. Cancelling the caller cancels the Run.
 
-    `task_queue` is that of a worker with `RowanPlugin`, by default the caller's own. A request that the runtime
-    refuses raises an error whose `type` is the `RowanError` code.
+    The caller's Worker needs `RowanPlugin`. `task_queue` names another such Worker to start the Run through.
+    A request that the runtime refuses raises an `ApplicationError` whose `type` is the `RowanError` code.
     """
 
     async def ask(activity: str, request: HostRequest) -> HostReply:
-        raw = await workflow.execute_activity(
-            activity,
-            payloads.pack(request, None),
-            result_type=RawValue,
-            task_queue=task_queue,
-            start_to_close_timeout=timedelta(seconds=30),
-            retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=10)),
-        )
+        try:
+            raw = await workflow.execute_activity(
+                activity,
+                payloads.pack(request, None),
+                result_type=RawValue,
+                task_queue=task_queue,
+                summary=request.run_id or display.label("Run on", request.agent_id),
+                start_to_close_timeout=timedelta(seconds=30),
+                retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=10)),
+            )
+        except ActivityError as error:
+            raise (error.cause if isinstance(error.cause, ApplicationError) else error) from None
         return payloads.unpack(HostReply, raw)
 
     try:
         options = {
             "input": input,
-            "idempotency_key": idempotency_key or str(workflow.uuid4()),
+            "idempotency_key": str(workflow.uuid4()) if idempotency_key is None else idempotency_key,
             "metadata": metadata,
             "output_type": None if output_type is None else checked_schema(output_type, "output_type"),
         }
-        request = HostRequest(agent_id=agent_id, options=checked_json(options, "input", MAX_INPUT_BYTES))
+        request = HostRequest(
+            agent_id=checked_key(agent_id, "agent_id"), options=checked_json(options, "input", MAX_INLINE_BYTES)
+        )
     except InvalidArgument as error:
         raise ApplicationError(str(error), type=error.code, non_retryable=True) from None
 
+    # Shielded, so that a cancel arrives as CancelledError, which `asyncio.wait_for` needs, and no start is lost.
     starting = asyncio.create_task(ask(START, request))
     try:
         run = HostRequest(run_id=(await asyncio.shield(starting)).run_id)
-        ended = asyncio.Event()
-        workflow.set_signal_handler(payloads.ended_signal(run.run_id), lambda: ended.set())
-        while (reply := await ask(FOLLOW, run)).ending is None:
+        ended = _listen(payloads.ended_signal(run.run_id))
+        while (reply := await asyncio.shield(ask(FOLLOW, run))).ending is None:
             await ended.wait()
             ended.clear()
         return reply.ending
-    except BaseException as error:
-        if is_cancelled_exception(error):
+    except asyncio.CancelledError:
+        with contextlib.suppress(ApplicationError):  # A refused start leaves nothing to cancel.
             await ask(CANCEL, HostRequest(run_id=(await starting).run_id))
         raise
+
+
+def _listen(signal: str) -> asyncio.Event:
+    """Two calls with one idempotency key await the same Run, and a signal has only one handler."""
+    heard, earlier = asyncio.Event(), workflow.get_signal_handler(signal)
+
+    def hear() -> None:
+        heard.set()
+        if earlier:
+            earlier()
+
+    workflow.set_signal_handler(signal, hear)
+    return heard
