@@ -6,17 +6,20 @@ import functools
 import logging
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any
 
 from pydantic import Field
 from temporalio.runtime import PrometheusConfig, Runtime, TelemetryConfig
+from temporalio.worker import Worker
 
 from ..domain.config import Placement
 from ..domain.errors import InvalidArgument, TemporalUnavailable
 from ..domain.records import Strict, parse
 from ..hosting.connection import telemetry
 from .loading import Loader
+from .plugin import RowanPlugin
 from .runtime import AgentRuntime
 
 log = logging.getLogger("rowan_temporal")
@@ -31,15 +34,22 @@ class _Settings(Strict):
     ROWAN_PLACEMENT: Placement = "auto"
     ROWAN_MAX_STEPS: int = Field(default=1000, gt=0)
     ROWAN_MAX_CACHED_RUNS: int = Field(default=600, gt=1)
-    ROWAN_GRACE: float = Field(default=30, ge=0)
+    ROWAN_GRACE: float = Field(default=30, ge=0, le=86_400)
     ROWAN_HEALTH_ADDRESS: str | None = Field(default=None, pattern=_ADDRESS)
     ROWAN_METRICS_ADDRESS: str | None = Field(default=None, pattern=_ADDRESS)
 
 
-async def serve(bootstrap: Callable[[Loader], Any] | None = None, **options: Any) -> None:
+async def serve(
+    bootstrap: Callable[[Loader], Any] | None = None,
+    *,
+    workflows: Sequence[type] = (),
+    activities: Sequence[Callable[..., Any]] = (),
+    **options: Any,
+) -> None:
     """Execute Runs until SIGTERM or SIGINT. `bootstrap` loads this worker's code before it takes any work.
 
-    `options` go to `AgentRuntime.init`, and win over the environment.
+    The application's own Temporal `workflows`, which may call `run_agent`, and its async `activities` are served on
+    the runtime's task queue with `-app` appended. `options` go to `AgentRuntime.init`, and win over the environment.
     """
     given = {name: os.environ[name] for name in _Settings.model_fields if os.environ.get(name)}
     settings = parse(_Settings, given, "setting")
@@ -71,14 +81,32 @@ async def serve(bootstrap: Callable[[Loader], Any] | None = None, **options: Any
             except (OSError, OverflowError) as error:
                 raise InvalidArgument(f"Cannot listen at ROWAN_HEALTH_ADDRESS ({address}): {error}") from None
             stack.callback(server.close)
+            stack.push_async_callback(runtime.close)  # First, so that a liveness probe does not kill a drain.
+        application = None
+        if workflows or activities:
+            worker = Worker(
+                runtime.temporal,
+                task_queue=f"{runtime.task_queue}-app",
+                workflows=workflows,
+                activities=activities,
+                plugins=[RowanPlugin(runtime)],
+                graceful_shutdown_timeout=timedelta(seconds=settings.ROWAN_GRACE),
+            )
+            application = asyncio.create_task(worker.run())
+            stack.push_async_callback(_drain, runtime, worker, settings.ROWAN_GRACE)
         log.info("Serving task queue %s.%s", runtime.task_queue, f" UI: {runtime.ui_url}" if runtime.ui_url else "")
         executor = runtime._assembly.executor
         while not stop.is_set():
-            if executor and not executor.is_serving:
+            if (executor and not executor.is_serving) or (application and application.done()):
                 raise TemporalUnavailable("The Temporal worker stopped on a fatal error. The log above has the cause.")
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 1)
         log.info("Draining.")
+
+
+async def _drain(runtime: AgentRuntime, worker: Worker, grace: float) -> None:
+    """Both at once, and bounded: while Temporal is away a Worker cannot shut down."""
+    await asyncio.gather(runtime.close(), asyncio.wait([asyncio.create_task(worker.shutdown())], timeout=grace + 3))
 
 
 async def _report_health(runtime: AgentRuntime, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -1,0 +1,1 @@
+"""The tools that worker.py serves, and the policy that guards them."""

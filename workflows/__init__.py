@@ -1,0 +1,1 @@
+"""The definitions, phases and application workflows that worker.py serves."""
