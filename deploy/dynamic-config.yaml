@@ -1,0 +1,11 @@
+# The server hands a task straight to the worker that caused it, which saves a round trip a step.
+system.enableActivityEagerExecution:
+  - value: true
+system.enableEagerWorkflowStart:
+  - value: true
+# With the default rate, each activity can wait about 100 ms to be dispatched.
+history.transferProcessorMaxPollRPS:
+  - value: 1000
+# A blocked Run goes on soon after its code comes back.
+history.workflowTaskRetryMaxInterval:
+  - value: 1s
