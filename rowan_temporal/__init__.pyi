@@ -1,5 +1,6 @@
 from .client.consumer import Consumer as Consumer
 from .client.health import Health as Health
+from .client.loading import Loader as Loader
 from .client.plugin import RowanPlugin as RowanPlugin
 from .client.run import Run as Run
 from .client.runtime import AgentRuntime as AgentRuntime

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 
+import asyncpg
 from temporalio.api.enums.v1 import EventType
 
 from rowan_temporal import PostgresStore
@@ -88,3 +89,13 @@ def scheduled(history):
 def location(store):
     """What ROWAN_STORE would be."""
     return store.secrets[0] if isinstance(store, PostgresStore) else str(store.path)
+
+
+async def stored_bytes(store):
+    if not isinstance(store, PostgresStore):
+        return b"".join(path.read_bytes() for path in store.path.parent.rglob("*") if path.is_file())
+    connection = await asyncpg.connect(location(store))
+    tables = await connection.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+    rows = [await connection.fetch(f"SELECT t::text FROM {name} t") for (name,) in tables]
+    await connection.close()
+    return "".join(row[0] for table in rows for row in table).encode()

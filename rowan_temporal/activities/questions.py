@@ -50,15 +50,15 @@ async def sync(step: Step, request: Sync) -> Result:
             for id in wait.ids
         }
         children_wait = _mirror(change, children)
-        parks = request.idle and children_wait and not answers
+        # A workflow task that ran again may have left questions behind. Only the workflow can tell.
+        strays = [id for id in run.interactions if id not in (*awaited, *mirrored)] if request.idle else []
+        parks = request.idle and children_wait and not answers and not strays
         if parks:
-            # A workflow task that ran again may have left questions that nothing waits for any more.
-            change.withdraw([id for id in run.interactions if id not in (*awaited, *mirrored)], "withdrawn")
             change.park()
         else:
             change.proceed()
         questions = {id: item.interaction.prompt[:160] for id, item in run.interactions.items()}
-        return Synced(answers=answers, parked=parks, questions=questions, refused=refused)
+        return Synced(answers=answers, parked=parks, questions=questions, refused=refused, strays=strays)
 
     read = [id for wait in request.waits if wait.read for id in wait.ids]
     return await bench.runs.change(step.run_id, edit, keys=[answer_key(step.run_id, id) for id in (*read, *mirrored)])

@@ -95,7 +95,7 @@ async def assemble(
     services = Services(
         records=records,
         registry=registry,
-        extensions=Extensions(registry, host or StoredState(records.db)),
+        extensions=Extensions(registry, StoredState(records.db) if host is None else host),
         configs=Configs(records.blobs, provider, credentials),
         credentials=credentials,
         commands=Commands(records, engine, dispatcher, connection.cluster, task_queue, placement),

@@ -79,7 +79,7 @@ class Configs:
                 "A thin client cannot pass model.api_key or model.headers, since no worker could get them. "
                 "Use model.api_key_env, or a ConfigProvider that the workers share."
             )
-        if self._provider:
+        if self._provider is not None:
             return Filed(checked_key(await call(self._provider.put, config), "The ConfigProvider's token"), None)
         blob = blob_row(agent_id, dumps(public_form(config)))
         return Filed(blob["digest"], blob)
@@ -100,7 +100,7 @@ class Configs:
 
     async def resolve(self, agent_id: str, token: str) -> AgentConfig:
         """Without its secrets, unless a provider keeps it."""
-        if self._provider:
+        if self._provider is not None:
             try:
                 found = self._held.get(agent_id, {}).get(token) or await call(self._provider.resolve, token)
             except Exception as error:
@@ -120,7 +120,7 @@ class Configs:
     async def with_secrets(self, agent_id: str, token: str, model: ModelConfig) -> ModelConfig:
         held = self._held.get(agent_id, {}).get(token)
         if held is None and model.has_secrets:
-            if not self._provider:
+            if self._provider is None:
                 raise ConfigMissing(
                     "This worker lacks the Agent's literal model.api_key or headers. Repeat create_agent() or "
                     "update_agent_config() here with the same idempotency_key, or use model.api_key_env."

@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from ..domain.boundaries import failed
 from ..domain.change import Change
 from ..domain.errors import RowanError, RunNotFound
-from ..domain.runs import REDELIVER_AFTER, RunRecord
+from ..domain.runs import RECHECK_AFTER, REDELIVER_AFTER, RunRecord
 from ..domain.steps import ANSWER_SIGNAL, WAKE_SIGNAL, SignalledAnswer
 from ..domain.values import now
 from ..store.live import OUTBOX
@@ -31,6 +31,7 @@ CLOSE_GRACE = 10.0
 """How long a workflow has to close once its Run's ending is decided."""
 SWEEP_EVERY = 1.0
 SCAN_EVERY = 3.0
+VISIBILITY_LAG = 30.0
 
 
 class Executor(Protocol):
@@ -49,6 +50,7 @@ class Dispatcher:
         self._records, self._runs, self._engine = records, records.runs, engine
         self._tasks: set[asyncio.Task[None]] = set()
         self._held: set[str] = set()
+        self._scanned = now() - RECHECK_AFTER  # Any Run that was terminated before then is due anyway.
         self._runs.on_promoted = self._attend_soon
         self._runs.on_commit.append(self._committed)
 
@@ -89,18 +91,20 @@ class Dispatcher:
 
     async def serve(self) -> None:
         """A worker's loop."""
-        scanned = now() - 3600
+        tried = 0.0
         with self._records.live.watch(OUTBOX) as watch:
             while True:
-                if now() - scanned > SCAN_EVERY:
-                    await self.soon(self._scan(scanned - 30))
-                    scanned = now()
+                if now() - tried > SCAN_EVERY:
+                    await self.soon(self._scan())
+                    tried = now()
                 await self.soon(self._sweep())
                 await watch.wait(SWEEP_EVERY * random.uniform(0.8, 1.2))
 
-    async def _scan(self, since: float) -> None:
-        if terminated := await self._engine.ended_from_outside(since):
+    async def _scan(self) -> None:
+        began = now()
+        if terminated := await self._engine.ended_from_outside(self._scanned - VISIBILITY_LAG):
             await self._records.outbox.hasten(terminated)
+        self._scanned = began
 
     async def _sweep(self) -> None:
         while due := await self._records.outbox.claim():

@@ -287,6 +287,8 @@ class Synced(Record):
     questions: dict[str, str] = Field(default_factory=dict)
     """The start of each open prompt, for the Temporal UI."""
     refused: list[str] = Field(default_factory=list)
+    strays: list[str] = Field(default_factory=list)
+    """Open questions that the request did not wait for."""
 
 
 class Ended(Record):

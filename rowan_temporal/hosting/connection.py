@@ -12,7 +12,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime
-from temporalio.service import RPCError
+from temporalio.service import GrpcCompression, RPCError
 
 from ..domain.errors import InvalidArgument, TemporalUnavailable
 from ..domain.values import redact
@@ -22,6 +22,8 @@ from . import embedded
 from .codec import with_store_codec
 
 CONNECT_SECONDS = 5
+# History holds references, which are too small to be worth compressing.
+_PLAIN: dict[str, Any] = {"grpc_compression": GrpcCompression.NONE}
 
 telemetry: ContextVar[Runtime | None] = ContextVar("telemetry", default=None)
 """The SDK runtime for connections made from here on, if they should export metrics."""
@@ -71,7 +73,9 @@ async def _reach(temporal: Client | str | None, options: dict[str, Any]) -> tupl
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             client = (
-                temporal if isinstance(temporal, Client) else await Client.connect(**options, runtime=telemetry.get())
+                temporal
+                if isinstance(temporal, Client)
+                else await Client.connect(**_PLAIN | options, runtime=telemetry.get())
             )
             found = await client.workflow_service.describe_namespace(
                 DescribeNamespaceRequest(namespace=client.namespace), retry=True

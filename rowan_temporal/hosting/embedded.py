@@ -40,6 +40,8 @@ DYNAMIC_CONFIG = (
     "history.transferProcessorMaxPollRPS=1000",
     "system.enableActivityEagerExecution=true",
     "system.enableEagerWorkflowStart=true",
+    # As shipped, a workflow younger than a second has to wait before it continues as new.
+    'history.workflowIdReuseMinimalInterval="0s"',
     # A blocked Run goes on soon after its code comes back.
     'history.workflowTaskRetryMaxInterval="1s"',
 )

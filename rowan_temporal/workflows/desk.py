@@ -19,6 +19,8 @@ class Desk:
         self.parent: str | None = None
         self.active: set[str] = set()
         """The branches that have not ended."""
+        self.paused: set[str] = set()
+        """Those of them that stand at a safe point, for the workflow to continue as new."""
         self.questions: dict[str, str] = {}
         self.refused: list[str] = []
         self._stepper, self._on_change = stepper, on_change
@@ -89,9 +91,9 @@ class Desk:
         """Runs beside the phases for the whole life of the workflow."""
         while True:
             await workflow.wait_condition(
-                lambda: self._next is not None or (self._reported != self._stepper.started and self._is_idle())
+                lambda: self._next is not None or (self._reported != self._stepper.started and self.is_idle())
             )
-            was_parked, idle, started = self._parked, self._is_idle(), self._stepper.started + 1
+            was_parked, idle, started = self._parked, self.is_idle(), self._stepper.started + 1
             pending, self._next = self.wake(), None
             current = {
                 "waits": [wait for _, wait in self._unanswered()],
@@ -103,18 +105,21 @@ class Desk:
             self._answers |= result.answers
             self.questions, self.refused = result.questions, result.refused
             self._parked, self._reported = result.parked, started if idle and not result.answers else -1
+            if result.strays and not result.answers and self._stepper.started == started and self.is_idle():
+                self.wake().abandoned.extend(result.strays)
             self._on_change()
             if self.parent and (result.parked or was_parked):
                 with suppress(FailureError):
                     await workflow.get_external_workflow_handle(self.parent).signal(WAKE_SIGNAL)
 
-    def only_people_can_move(self) -> bool:
-        return not self._children and self._is_idle()
+    @property
+    def has_children(self) -> bool:
+        return bool(self._children)
 
     def _unanswered(self) -> list[tuple[str, Wait]]:
         return [(branch, wait) for branch, wait in self._waits if not all(id in self._answers for id in wait.ids)]
 
-    def _is_idle(self) -> bool:
+    def is_idle(self) -> bool:
         waiting = {branch for branch, _ in (*self._unanswered(), *self._children)}
         return bool(waiting) and self.active <= waiting and not self._stepper.in_flight
 

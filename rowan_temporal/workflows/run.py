@@ -121,15 +121,16 @@ class RunWorkflow:
 
     async def _branch(self, visit: Visit) -> None:
         """A branch that paused goes on after all if a sibling enters a code phase, which cannot be carried over."""
-        active, stage = self._desk.active, visit.stage
+        desk, stage, branch = self._desk, visit.stage, visit.strand.branch
         while True:
             await self._visit(visit)
             if visit.strand.end:
-                return
-            await workflow.wait_condition(lambda: not active or not stage.should_pause())
+                return desk.active.discard(branch)
+            desk.paused.add(branch)
+            await workflow.wait_condition(lambda: desk.active <= desk.paused or not stage.should_pause())
             if stage.should_pause():
-                return
-            active.add(visit.strand.branch)
+                return None
+            desk.paused.discard(branch)
 
     async def _visit(self, visit: Visit) -> Ended | None:
         strand, phase = visit.strand, visit.stage.plan.phases.get(visit.strand.phase)
@@ -152,8 +153,6 @@ class RunWorkflow:
             if not strand.branch:
                 raise
             strand.end = PhaseEnd(phase=strand.phase, error=error.failure.message)
-        finally:
-            self._desk.active.discard(strand.branch)
         return None
 
     async def _outcome(self, task: asyncio.Task[Any]) -> Ended | Finish:

@@ -12,7 +12,19 @@ from temporalio.exceptions import ChildWorkflowError, WorkflowAlreadyStartedErro
 from ..domain import steps
 from ..domain.boundaries import Failure
 from ..domain.position import Labels, Position, Strand
-from ..domain.steps import CallModel, CallTool, Compact, Faulted, InPhase, Overflow, Plan, Result, Settled, Spawned
+from ..domain.steps import (
+    CallModel,
+    CallTool,
+    Compact,
+    Faulted,
+    InPhase,
+    Overflow,
+    PhasePlan,
+    Plan,
+    Result,
+    Settled,
+    Spawned,
+)
 from . import display, payloads
 from .desk import Desk
 from .stepping import Stepper
@@ -52,9 +64,15 @@ class Stage:
             or info.is_continue_as_new_suggested()
         )
         # Branches are not held up for each other just to be rid of old code, unless all are waiting anyway.
-        sheds_code = self.ran_code and (self.position.dispatcher is None or self.desk.only_people_can_move())
-        self._pausing = not self.in_code and (self._pausing or is_long or sheds_code)
+        sheds_code = self.ran_code and (self.desk.is_idle() if self.position.dispatcher else not self._is_spinning())
+        self._pausing = not (self.in_code or self.desk.has_children) and (self._pausing or is_long or sheds_code)
         return self._pausing
+
+    def _is_spinning(self) -> bool:
+        """In a quick loop of code phases. Temporal lets a workflow continue as new only once a second."""
+        strand, age = self.position.strands[0], workflow.now() - workflow.info().workflow_start_time
+        enters_code = not strand.entered and self.plan.phases.get(strand.phase, PhasePlan()).code
+        return enters_code and self.position.idle_visits > 3 and age.total_seconds() < 1
 
 
 class Visit:
