@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from ..client.run import Run
 from ..client.runtime import AgentRuntime
+from ..domain.boundaries import RUN_TRANSITIONS
 from ..domain.views import RunSnapshot
 from .choices import Choices, ModelChoice
 from .exits import Exit, Refusal
@@ -35,7 +36,7 @@ class Conversation:
         return await self.runtime.start(self.agent_id, prompt, metadata=metadata)
 
     async def unfinished(self) -> list[RunSnapshot]:
-        states = ("queued", "running", "input_required")
+        states = [state for state, onward in RUN_TRANSITIONS.items() if onward]
         return (await self.runtime.list_runs(agent_id=self.agent_id, states=states)).items
 
 

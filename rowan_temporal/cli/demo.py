@@ -61,11 +61,11 @@ class _Workers:
             self._process = await asyncio.create_subprocess_exec(*command, stdin=DEVNULL, stdout=log, stderr=log)
         return self._process.pid
 
-    async def kill(self) -> None:
+    async def stop(self, number: signal.Signals) -> None:
         process, self._process = self._process, None
         if process:
             with suppress(ProcessLookupError):
-                process.kill()
+                process.send_signal(number)
             await process.wait()
 
     async def mind(self) -> None:
@@ -86,7 +86,7 @@ async def demo() -> Exit:
         model = stack.enter_context(ScriptedModel(respond=_script))
         runtime = await stack.enter_async_context(await AgentRuntime.init(store=workspace.store, worker=False))
         workers = _Workers(root / "worker.log")
-        stack.push_async_callback(workers.kill)
+        stack.push_async_callback(workers.stop, signal.SIGTERM)
         say(f"Started a worker, process {await workers.start()}.", "magenta")
         say(f"> {TASK}")
         config = {"model": model.config(), "definition": "clerk", "resource_view": workspace.view, "approve": ["write"]}
@@ -123,7 +123,8 @@ async def _play(run: Run, workers: _Workers) -> None:
         async for event in run.observe():
             display.show(event)
             for question in event.interactions if isinstance(event, RunStateChanged) else ():
-                await workers.kill()
+                await run.status()  # Answered once the workflow task ends. One that is cut off must first time out.
+                await workers.stop(signal.SIGKILL)
                 display.note(styled("The Run waits for an approval. Killed its worker with SIGKILL.", "magenta"))
                 say(f"Started another worker, process {await workers.start()}.", "magenta")
                 await _answer(run, question, display)

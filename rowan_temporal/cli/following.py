@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 
 from ..client.run import Run
 from ..client.runtime import AgentRuntime
@@ -25,11 +26,18 @@ PATIENCE = 8
 
 
 async def follow(
-    workspace: Workspace, runtime: AgentRuntime, run: Run, *, since: RunSnapshot | None = None, json: bool = False
+    workspace: Workspace,
+    runtime: AgentRuntime,
+    run: Run,
+    *,
+    since: RunSnapshot | None = None,
+    seen: Sequence[Interaction] = (),
+    json: bool = False,
 ) -> Exit:
     """Ctrl-C, or a closed pipe, cancels the Run."""
     interrupted = False
     with Display(text=not json) as display:
+        display.approved.update(question.tool_call_id for question in seen)
         try:
             await first(_to_boundary(run, display, since), mind(runtime, run, display))
         except asyncio.CancelledError:

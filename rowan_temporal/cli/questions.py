@@ -4,11 +4,13 @@ import getpass
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from rich.text import Text
 
 from ..client.run import Run
+from ..domain.calls import Presentation
+from ..domain.events import InteractionResolved
 from ..domain.interactions import Interaction
 from ..domain.values import as_text
 from ..tools import CORE_TOOLS
@@ -26,6 +28,14 @@ class Reply:
     input: Any = None
     cancel: bool = False
     reason: str | None = None
+
+    @classmethod
+    def of(cls, event: InteractionResolved) -> Self:
+        return cls(event.input, event.cancelled, event.reason)
+
+    def __str__(self) -> str:
+        said = ("yes" if self.input else "no") if isinstance(self.input, bool) else as_text(self.input)
+        return ("declined" if self.cancel else said) + (f" ({self.reason})" if self.reason else "")
 
     async def send(self, run: Run, question: Interaction) -> None:
         await run.respond_interaction(question.id, **vars(self), metadata={"by": getpass.getuser()})
@@ -80,7 +90,7 @@ def describe(question: Interaction) -> Text:
 def _arguments(name: str, args: dict[str, Any]) -> list[Text]:
     diffs = []
     if name in ("write", "edit") and (present := CORE_TOOLS[name].present):
-        diff = present(args, None, None).content
+        diff = Presentation.model_validate(present(args, None, None)).content
         diffs.append(block(literal(diff), diff=True))
         if diff.endswith("\n") and not any(map(_ODD_BREAKS.search, _strings(args))):  # It is whole.
             args = {key: value for key, value in args.items() if key not in ("path", "content", "edits")}

@@ -1,5 +1,7 @@
 """Where a Run stands, and the command that takes it further."""
 
+from collections.abc import Collection
+
 from rich.text import Text
 
 from ..client.run import Run
@@ -23,12 +25,12 @@ async def report(workspace: Workspace, run: Run, *, json: bool) -> Exit:
     return Exit.of(snapshot.state)
 
 
-def standing(workspace: Workspace, run: RunSnapshot) -> Text:
+def standing(workspace: Workspace, run: RunSnapshot, resolved: Collection[str] = ()) -> Text:
     facts = " · ".join(filter(None, [run.id, spending(run.usage)]))
     lines = [Text.assemble((run.state, STATE_STYLES.get(run.state, "")), (f" · {facts}", "dim"))]
     if run.failure:
         lines.append(styled(f"{run.failure.code}: {in_options(run.failure.message)}", "red"))
-        if run.failure.tool_call_ids:
+        if any(call not in resolved for call in run.failure.tool_call_ids):
             lines.append(styled("Find out whether the call took effect, then record it with one of:"))
             lines += [styled(f"  {workspace.command('resolve', run.id, way)}") for way in ("--happened", "--failed")]
     if run.reason:
