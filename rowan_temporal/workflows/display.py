@@ -1,5 +1,7 @@
 """What the Temporal UI shows of a Run. It renders Markdown, so every name and prompt goes into a code span."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 
 from temporalio import workflow
@@ -7,21 +9,25 @@ from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSear
 
 from ..domain.position import Labels
 from ..domain.steps import ANSWER_SIGNAL
-from ..domain.values import dumps
 
 AGENT, DEFINITION, STATE, PHASE = ATTRIBUTES = [
     SearchAttributeKey.for_keyword(f"Rowan{name}") for name in ("Agent", "Definition", "State", "Phase")
 ]
+PROMPT_LENGTH = 160
+"""How much of a prompt enters history."""
+MAX_QUESTIONS = 10
+# Words joined by separators. An underscore between letters is never emphasis.
+_PLAIN = re.compile(r"(?!.*www\.)[^\W_]+(([-./:]|_+)[^\W_]+)*", re.IGNORECASE)
 
 
 def literal(text: str, most: int = 160) -> str:
-    return "`" + ("".join(c if c.isprintable() and c != "`" else " " for c in text[:most]).strip() or "-") + "`"
+    shown = "".join(c if c.isprintable() and c != "`" else " " for c in text[:most]).strip() or "-"
+    return f"`{shown}{'…' if len(text) > most else ''}`"
 
 
 def label(verb: str, name: str) -> str:
     """A summary such as `tool refund`."""
-    plain = name.replace("_", "a").replace("-", "a").replace(".", "a").isalnum() and name[0].isalnum()
-    return f"{verb} {name[:64] if plain and not name.startswith('www.') else literal(name, 64)}"
+    return f"{verb} {name if len(name) <= 64 and _PLAIN.fullmatch(name) else literal(name, 64)}"
 
 
 def summary(labels: Labels) -> str:
@@ -35,10 +41,14 @@ def first_attributes(labels: Labels) -> TypedSearchAttributes | None:
 
 def show(labels: Labels, state: str, phase: str, questions: Mapping[str, str], refused: Sequence[str]) -> None:
     lines = [f"**{state}** in phase {literal(phase)}"]
-    lines += [f"- {literal(id)}: {literal(prompt)}" for id, prompt in list(questions.items())[:10]]
+    shown = list(questions.items())[:MAX_QUESTIONS]
+    lines += [f"- {literal(id)}: {literal(prompt, PROMPT_LENGTH - 1)}" for id, prompt in shown]
+    if len(questions) > MAX_QUESTIONS or any(len(prompt) >= PROMPT_LENGTH for _, prompt in shown):
+        lines.append(f"**That is not all.** Before answering, read `rowan show {workflow.info().workflow_id}`")
     if questions:
-        example = dumps({"interaction_id": next(iter(questions)), "input": True})
-        lines.append(f"To answer, send the signal `{ANSWER_SIGNAL}` with {literal(example, 400)}")
+        # Escaped, so that it can be pasted whatever the id holds.
+        example = json.dumps({"interaction_id": shown[0][0], "input": True}).replace("`", "\\u0060")
+        lines.append(f"To answer, send the signal `{ANSWER_SIGNAL}` with `{example}`")
     lines += [f"Refused answer: {literal(reason, 300)}" for reason in refused]
     workflow.set_current_details("\n\n".join(lines))
     if labels.indexed:
