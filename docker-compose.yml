@@ -1,7 +1,7 @@
 # PostgreSQL, Temporal, its UI and the workers, on one machine. See docs/deployment.md.
 name: rowan
 
-x-password: &password ${POSTGRES_PASSWORD:-rowan}
+x-password: &password ${POSTGRES_PASSWORD:-for-loopback-only}
 
 x-admin-job: &admin-job
   image: temporalio/admin-tools:1.31.0
@@ -84,7 +84,7 @@ services:
     # Model keys and PAYMENTS_URL.
     env_file: [{path: .env, required: false}]
     environment:
-      ROWAN_STORE: postgresql://rowan:${POSTGRES_PASSWORD:-rowan}@postgres:5432/rowan
+      ROWAN_STORE: postgresql://rowan:${POSTGRES_PASSWORD:-for-loopback-only}@postgres:5432/rowan
       ROWAN_GRACE: "30"
       TEMPORAL_ADDRESS: temporal:7233
       TEMPORAL_NAMESPACE: default

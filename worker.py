@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 
 from activities import payments, policy
-from rowan_temporal import InvalidArgument, RowanError, serve
-from rowan_temporal.client.loading import Loader
+from rowan_temporal import InvalidArgument, Loader, RowanError, serve
 from workflows.ticket import AnswerTicket
 
 WORKFLOWS = Path(__file__).parent / "workflows"

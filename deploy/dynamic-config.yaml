@@ -9,3 +9,6 @@ history.transferProcessorMaxPollRPS:
 # A blocked Run goes on soon after its code comes back.
 history.workflowTaskRetryMaxInterval:
   - value: 1s
+# A Run continues as new after each code phase, which the default delays by up to a second.
+history.workflowIdReuseMinimalInterval:
+  - value: 0s

@@ -13,7 +13,7 @@ import pytest
 
 from rowan_temporal import AgentRuntime, InvalidArgument, serve
 from rowan_temporal.hosting.embedded import free_port
-from rowan_temporal.testing import Pause, TemporalServer
+from rowan_temporal.testing import Call, Pause, TemporalServer
 from tests.deployment.support import REFUND, ROOT, answer, create
 from tests.support import call_states, until
 from worker import bootstrap
@@ -68,7 +68,7 @@ async def test_a_thin_client_and_two_workers_on_postgres_survive_a_deploy(
     async with await AgentRuntime.init(url, temporal_server.address, worker=False) as client:
         old = start_worker(**settings)
         await old.ready()
-        model.add(REFUND, "Refunded.", "You are welcome.")
+        model.add(REFUND, "Refunded.", Call("unknown"), "You are welcome.")
         agent = await create(client, model, "support")
         run = await client.start(agent, "I was charged twice.")
         answering = asyncio.create_task(answer(run, True))
@@ -93,7 +93,13 @@ async def test_a_thin_client_and_two_workers_on_postgres_survive_a_deploy(
         )
         assert reply == Reply("You are welcome.")
     metrics = (await get(new.metrics, "/metrics")).text
-    for series in ("rowan_run_transitions{", 'state="completed"', "rowan_tokens{", "temporal_workflow_completed{"):
+    for series in (
+        "rowan_run_transitions{",
+        'state="completed"',
+        "rowan_tool_calls{",
+        "rowan_tokens{",
+        "temporal_workflow_completed{",
+    ):
         assert series in metrics
     assert "Traceback" not in old.log + new.log
 
