@@ -78,7 +78,7 @@ async def plan(bench: Workbench, run: RunRecord, snapshot: Snapshot, where: InPh
         groups[-1].append(turn) if turn.message.role == "tool" and groups else groups.append([turn])
 
     # On demand there is no pressure to measure by, so a quarter of what there is stays.
-    count, room = len(groups), min(limit, view.tokens) // 4
+    count, room = len(groups), (limit if budget else min(limit, view.tokens)) // 4
     while count and (room := room - sum(turn.tokens for turn in groups[count - 1])) >= 0:
         count -= 1
     while count < len(groups) and not any(_is_spare(run, turn) for group in groups[:count] for turn in group):
@@ -133,7 +133,7 @@ async def compact(step: Step, request: Compact) -> Result:
             message = "The summary for compaction came back empty. The conversation is unchanged."
             return Faulted(failure=Failure(code="execution_failed", message=message))
         change.say("user", content, kind="summary", branch=request.branch, covers=covers, doubts=doubts)
-        return Replied() if portion.is_last else Overflow(budget=request.budget)
+        return Replied() if portion.is_last else Overflow(budget=portion.limit)
 
     return await step.commit(edit)
 

@@ -7,6 +7,7 @@ from ..domain.calls import ToolResult
 from ..domain.change import Change
 from ..domain.config import Limits
 from ..domain.messages import TextPart
+from ..domain.resources import PhaseSelection
 from ..domain.runs import AgentRecord, OpenCall, Pins, RunRecord
 from ..domain.steps import Result, Spawned
 from ..domain.values import digest, now
@@ -49,13 +50,12 @@ def _claim(change: Change, seen: OpenCall, child_id: str) -> None:
 def _child(run: RunRecord, child_id: str, gate: Gate, ready: Ready) -> tuple[RunRecord, AgentRecord]:
     assert run.pins and ready.delegation
     asked = ready.delegation
-    # Without a definition the child is its parent's twin, but for phases: it would enter the one that delegates.
-    twin = gate.snapshot.definition.model_copy(update={"phases": {"phase_ids": []}})
+    twin = gate.snapshot.definition.model_copy(update={"phases": PhaseSelection(phase_ids=[])})
     wanted = None if asked.tools is None else {name.lower() for name in asked.tools}
     pins = Pins.model_validate(
         {
             **vars(run.pins),
-            "definition": asked.definition or vars(twin),
+            "definition": asked.definition or twin,
             "allowed": [name for name in gate.view.tools if wanted is None or name.lower() in wanted],
             "depth": run.pins.depth + 1,
         }

@@ -29,6 +29,8 @@ HEARTBEAT_EVERY = 1.0
 HAND_OVER_AFTER = 2.0
 """A local activity holds up its workflow's signals and queries, so a slow one is made regular."""
 
+_BENIGN = ApplicationErrorCategory.BENIGN
+
 Handler = Callable[[Step, Any], Awaitable[steps.Result]]
 
 HANDLERS: dict[type[steps.Request], Handler] = {
@@ -79,11 +81,15 @@ async def _attach(bench: Workbench, handler: Handler, request: steps.Request, in
         if isinstance(result, steps.Reschedule) and not info.is_local:  # It had joined a local delivery's step.
             raise Leaving
         return result
+    except asyncio.CancelledError:
+        if info.is_local:
+            raise
+        raise ApplicationError("The delivery ended, and its step goes on.", type="Detached", category=_BENIGN) from None
     except (Lacking, Leaving, RuntimeClosed) as obstacle:
         if info.is_local:  # Temporal would retry it in place, while a worker that can do it stands idle.
             return steps.Reschedule()
         reason = str(obstacle) if isinstance(obstacle, Lacking) else "This worker left the step to another."
-        raise ApplicationError(reason, type="Blocked", category=ApplicationErrorCategory.BENIGN) from None
+        raise ApplicationError(reason, type="Blocked", category=_BENIGN) from None
 
 
 async def _execute(bench: Workbench, handler: Handler, request: steps.Request, info: activity.Info) -> steps.Result:

@@ -58,7 +58,7 @@ async def call_model(step: Step, request: CallModel) -> Result:
         heard = await Exchange(step, run, endpoint).hear(sent, request.aside or request.branch)
     except ModelError as error:
         retries = error.kind == "overflow" and request.compacted < MAX_COMPACTIONS and compaction.can_shrink(run, view)
-        outcome = Overflow(budget=view.tokens // 2) if retries else Faulted(failure=failure_of(error))
+        outcome = Overflow(budget=view.tokens * 3 // 4) if retries else Faulted(failure=failure_of(error))
         return await step.commit(lambda _: outcome)
 
     plain = not sent.allow_tools or not any(isinstance(part, ToolCallPart) for part in heard.reply.content)
@@ -101,10 +101,10 @@ async def _compose(
     tools, turns = shown.offered, view.turns
     if view.has_cut and not any(tool.name == "read" for tool in tools):
         tools = [*tools, builtins.LIMITED_READ]
+    if request.aside and request.turn:
+        turns = [*turns, *map(Shown, await bench.records.messages.of(run.agent_id, request.aside, run.first_seq))]
     if prompt:
         turns = [*turns, Shown(prompt)]
-    elif request.aside:
-        turns = [*turns, *map(Shown, await bench.records.messages.of(run.agent_id, request.aside, run.first_seq))]
     sent = ModelRequest(
         system=await system_prompt(bench, run, request.phase, shown.system),
         tools=tools,

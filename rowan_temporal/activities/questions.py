@@ -7,6 +7,7 @@ from ..domain.errors import InteractionConflict, InvalidArgument
 from ..domain.runs import OpenInteraction, RunRecord
 from ..domain.steps import Ask, Result, Sync, Synced, Waiting
 from ..domain.values import checked_json
+from ..workflows import display
 from .step import Step
 
 
@@ -57,7 +58,7 @@ async def sync(step: Step, request: Sync) -> Result:
             change.park()
         else:
             change.proceed()
-        questions = {id: item.interaction.prompt[:160] for id, item in run.interactions.items()}
+        questions = {id: item.interaction.prompt[: display.PROMPT_LENGTH] for id, item in run.interactions.items()}
         return Synced(answers=answers, parked=parks, questions=questions, refused=refused, strays=strays)
 
     read = [id for wait in request.waits if wait.read for id in wait.ids]

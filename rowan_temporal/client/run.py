@@ -5,7 +5,7 @@ from typing import Any
 
 from ..control.commands import checked_input
 from ..domain.boundaries import Boundary, Ending
-from ..domain.events import Event
+from ..domain.events import Durable, Event
 from ..domain.records import parse
 from ..domain.steps import SignalledAnswer
 from ..domain.values import checked_json, checked_key
@@ -48,6 +48,16 @@ class Run:
     def observe(self, after: str | None = None) -> AsyncIterator[Event]:
         """The Run's durable events after a cursor, then everything live, through its terminal event."""
         return observe(self._assembly().services.records, self.id, after)
+
+    async def events(self) -> list[Durable]:
+        """The Run's durable events so far. Unlike `observe`, it does not wait for more."""
+        records, position = self._assembly().services.records, 0
+        found: list[Durable] = []
+        await records.runs.get(self.id)
+        while entries := await records.events.of_run(self.id, position):
+            position = entries[-1][0]
+            found += [event for _, event in entries if event]
+        return found
 
     async def respond_interaction(
         self,

@@ -59,7 +59,8 @@ class Snapshot:
         self.skills = _select(self._candidates("skills"), definition.skills, "skill")
         self.contexts = _select({context.name: context for context in config.contexts}, definition.contexts, "context")
         self._choose_tools(pins.allowed)
-        self._choose_phases(definition.phases or PhaseSelection())
+        # A sub-agent gets only the phases that it asks for, or it could enter the one that delegated to it.
+        self._choose_phases(definition.phases or PhaseSelection(phase_ids=[] if pins.depth else None))
 
     def view(self, phase_name: str, *, routes: bool) -> PhaseView:
         if (phase_name, routes) not in self._views:

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
-from ..domain.boundaries import Ending, failed
+from ..domain.boundaries import Ending, Failure, failed
 from ..domain.calls import ToolResult
+from ..domain.conclusion import MAX_MISFITS, correction
 from ..domain.errors import InvalidArgument
 from ..domain.interactions import InteractionKind, RunInteractionDriver
-from ..domain.records import parse
+from ..domain.records import explain, parse
 from ..domain.resources import AgentDefinition
 from ..domain.schemas import checked_schema
 from ..domain.steps import Ask, CallPlan, CallTool, CodeEntry, Delegation, Value, Waiting
 from ..domain.values import as_text, checked_json, digest, dumps
-from .visit import Visit
+from .visit import PhaseFailed, Visit
 
 T = TypeVar("T")
 
@@ -71,15 +72,18 @@ class PhaseContext:
             raise InvalidArgument("ctx.model() takes a prompt of some text.")
         text = checked_json(prompt, "prompt")
         schema = None if output_type is None else checked_schema(output_type, "output_type")
-        aside, turn = self._id("aside", text, schema), 0
-        while True:
-            result = await self._visit.model(
-                prompt=None if turn else text, output_schema=schema, aside=aside, turn=turn
-            )
+        aside = self._id("aside", text, schema)
+        for turn in range(MAX_MISFITS + 1):
+            result = await self._visit.model(prompt=text, output_schema=schema, aside=aside, turn=turn)
+            text = None
             if isinstance(result, Value):
-                plain = schema is None or isinstance(output_type, dict)
-                return result.value if plain else TypeAdapter(output_type).validate_json(dumps(result.value))
-            turn += 1
+                if schema is None or isinstance(output_type, dict):
+                    return result.value
+                try:
+                    return TypeAdapter(output_type).validate_json(dumps(result.value))
+                except ValidationError as error:  # From a validator that the schema cannot express.
+                    text = correction(explain(error))
+        raise PhaseFailed(Failure(code="execution_failed", message=f"The reply never fit output_type. {text}"))
 
     async def call_tool(self, name: str, args: dict[str, Any] | None = None) -> ToolResult:
         """Approvals and hooks apply. A call whose effect is unknown does not return: it fails the Run."""

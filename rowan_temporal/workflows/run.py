@@ -51,15 +51,18 @@ class RunWorkflow:
         except asyncio.CancelledError:
             outcome = Finish(cancel=True)
         desk.cancel()
+        asked_by_temporal = isinstance(outcome, Finish) and outcome.cancel
         if isinstance(outcome, Finish):
-            await self._wind_down(phases, patiently=not outcome.cancel)
+            await self._wind_down(phases, patiently=not asked_by_temporal)
             while not isinstance(outcome, Ended):
                 result = await stepper.take_anyway(outcome, "run", "finish")
                 outcome = result if isinstance(result, Ended) else Finish()
         self._final = outcome.state
         self._show()
-        if outcome.failure:
-            raise ApplicationError(outcome.failure.message, type=outcome.failure.code, non_retryable=True)
+        if failure := outcome.failure:
+            raise ApplicationError(f"{failure.code}: {failure.message}", type=failure.code, non_retryable=True)
+        if asked_by_temporal and outcome.state == "cancelled":  # Temporal allows this status only if it asked.
+            raise asyncio.CancelledError
         return {"state": outcome.state}
 
     @workflow.signal(name=steps.ANSWER_SIGNAL)

@@ -120,20 +120,21 @@ class Visit:
 
     async def tool(self, request: CallTool, call: steps.CallPlan, pause: Callable[[], bool] = bool) -> Settled | None:
         """See a call through its approvals, suspensions and sub-agent. `None` if it is time to `pause`."""
-        local = call.local
+        local, looks = call.local, 0
         while True:
             result = await self.step(request, display.label("tool", call.name), local=local, task_queue=call.task_queue)
             request = request.model_copy(update={"name": None, "args": {}})
             if isinstance(result, Settled):
                 return result
             if isinstance(result, Spawned):
-                await self._child(result)
+                await self._child(result, looks)
+                looks += 1
             elif isinstance(result, steps.Waiting):
                 if result.ids and await self.stage.desk.wait(self.strand.branch, result, pause=pause) is None:
                     return None
                 local = local and request.stays_local
 
-    async def _child(self, spawned: Spawned) -> None:
+    async def _child(self, spawned: Spawned, looks: int) -> None:
         indexed = self.stage.position.labels.indexed
         labels = Labels(agent_id=spawned.agent_id, definition=spawned.definition, indexed=indexed)
         try:
@@ -152,7 +153,7 @@ class Visit:
             pass  # The store has its ending.
         except WorkflowAlreadyStartedError:  # After a reset, Temporal no longer ties it to this workflow.
             with self.stage.desk.with_child(self.strand.branch, spawned.run_id):
-                await workflow.sleep(30, summary="wait for the sub-agent")
+                await workflow.sleep(min(2**looks, 600), summary="wait for the sub-agent")
 
 
 Summariser = Callable[[Visit, int | None], Awaitable[str]]

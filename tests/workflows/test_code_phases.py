@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 from temporalio import workflow
 
 from rowan_temporal import Phase, PhaseFailed, PhaseOutput, ToolError, tool
@@ -17,6 +17,12 @@ from tests.support import ask, blocked_on, events_of, histories, load, make_agen
 
 class Verdict(BaseModel):
     safe: bool
+
+    @field_validator("safe")
+    @classmethod
+    def _hopeful(cls, safe):
+        assert safe, "think again"
+        return safe
 
 
 async def start_in(runtime, model, function, *, text="go", **config):
@@ -39,13 +45,14 @@ async def test_a_code_phase_uses_the_model_tools_and_timers(runtime, model):
         payload = [ctx.input, said, verdict.safe, good.content, bad.ok, bad.content, unknown.ok]
         return PhaseOutput(message="finished", payload=payload)
 
-    model.add("something", "maybe", '```json\n{"safe": true}\n```')
+    model.add("something", "maybe", '{"safe": false}', '```json\n{"safe": true}\n```')
     run, boundary = await start_in(runtime, model, work, text="the task", tools=[double])
 
     assert boundary.outcome.message == "finished"
     assert boundary.outcome.payload == ["the task", "something", True, {"n": 4}, False, "no negatives", False]
     assert [message.text for message in model.requests[0].messages] == ["the task", "Say something"]
     assert "not JSON" in model.requests[2].last
+    assert "think again" in model.requests[3].last and "Is it safe?" in model.requests[3].text
     assert [m.text for m in await runtime.history((await run.snapshot()).agent_id)] == ["the task", "finished"]
 
 

@@ -1,15 +1,19 @@
 """A conversation never outgrows the engine."""
 
 import asyncio
+import gzip
+from pathlib import Path
 
 import pytest
+from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from rowan_temporal import InMemoryStore, Phase, RowanPlugin, tool
 from rowan_temporal.testing import Call, ScriptedModel
 from rowan_temporal.workflows import run as run_workflow
 from rowan_temporal.workflows import visit
-from tests.support import ask, events_of, histories, make_agent, until
+from tests.support import ask, events_of, histories, load, make_agent, until
+from tests.workflows.recorded import FLOWS, RESOURCES
 
 
 async def replay(runtime, recorded):
@@ -128,3 +132,24 @@ async def test_editing_a_code_phase_that_has_ended_blocks_nothing(open_runtime, 
     await make_agent(second, model, **resources(after))
     await second.run(run.id).respond_interaction(waiting.interactions[0].id, True)
     assert (await second.run(run.id).wait()).outcome.message == "done"
+
+
+async def test_the_committed_histories_replay_and_a_changed_phase_does_not(open_runtime):
+    runtime = await open_runtime(store=InMemoryStore(), worker=False)
+    await load(runtime, **RESOURCES)
+    recorded = {
+        path.name.partition(".")[0]: WorkflowHistory.from_json(
+            path.name.split(".")[1], gzip.decompress(path.read_bytes()).decode()
+        )
+        for path in (Path(__file__).parent / "histories").rglob("*.json.gz")
+    }
+    assert {name.partition("-")[0] for name in recorded} == FLOWS.keys()
+    await replay(runtime, recorded.values())
+
+    async def edited(ctx):
+        await ctx.call_tool("pay", {"cents": 5000})
+
+    changed = await open_runtime(store=InMemoryStore(), worker=False)
+    await load(changed, phases=[Phase(name="refund", run=edited, version="1")])
+    with pytest.raises(Exception, match=r"Nondeterminism|other requests"):
+        await replay(changed, [recorded["code-0"]])
