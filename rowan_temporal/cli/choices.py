@@ -18,6 +18,9 @@ _WORDS = {
     "model.api_key, or a variable named by model.api_key_env": "a variable named by --api-key-env",
     "both model.protocol and model.base_url": "--base-url",
     "model.base_url": "--base-url",
+    "model.context_window": "--context-window",
+    "model.protocol": "--protocol",
+    "model.id": "--model",
     "model.provider": "The provider",
     " on the worker": "",
 }

@@ -12,7 +12,7 @@ from ..domain.boundaries import RUN_TRANSITIONS
 from ..domain.views import RunSnapshot
 from .choices import Choices, ModelChoice
 from .exits import Exit, Refusal
-from .following import follow
+from .following import INTERRUPTED, follow
 from .keyboard import Keyboard, is_attended
 from .runtimes import find_run, loaded
 from .terminal import say
@@ -33,7 +33,12 @@ class Conversation:
         # The choices are kept so that a later command can go on without them.
         chosen = {"model": vars(self.choices.model), "agent": self.choices.agent}
         metadata = {"source": self.workspace.source_id, "prompt": brief(prompt), "choices": chosen}
-        return await self.runtime.start(self.agent_id, prompt, metadata=metadata)
+        starting = asyncio.create_task(self.runtime.start(self.agent_id, prompt, metadata=metadata))
+        try:
+            return await asyncio.shield(starting)
+        except asyncio.CancelledError:  # Or the next command's worker would execute it, unseen.
+            await (await starting).cancel(INTERRUPTED)
+            raise
 
     async def unfinished(self) -> list[RunSnapshot]:
         states = [state for state, onward in RUN_TRANSITIONS.items() if onward]
@@ -74,7 +79,10 @@ async def chat(workspace: Workspace, choices: Choices) -> Exit:
 async def _lines() -> AsyncIterator[str]:
     keyboard = Keyboard() if is_attended() else None
     while True:
-        line = await keyboard.read("> ") if keyboard else await asyncio.to_thread(sys.stdin.readline) or None
+        try:
+            line = await keyboard.read("> ") if keyboard else await asyncio.to_thread(sys.stdin.readline) or None
+        except asyncio.CancelledError:  # With no Run to cancel, Ctrl-C leaves.
+            return
         if line is None or line.strip() in ("/exit", "/quit"):
             return
         if line.strip():

@@ -17,7 +17,8 @@ from .wording import brief, call_ending, call_title
 class Display:
     """Text streams only to a terminal. A pipe gets each message once it is committed, so a retry repeats nothing."""
 
-    def __init__(self, *, text: bool = True) -> None:
+    def __init__(self, *, text: bool = True, after: str | None = None) -> None:
+        self.cursor = after
         self.approved: set[str | None] = set()
         """The calls whose arguments a person has been shown."""
         self._text, self._streams = text, text and sys.stdout.isatty()
@@ -35,6 +36,8 @@ class Display:
         self.pause()
 
     def show(self, event: events.Event) -> None:
+        if isinstance(event, events.DurableEvent):
+            self.cursor = event.cursor
         match event:
             case events.MessageDelta() | events.ThinkingDelta() if self._streams:
                 self._stream(event)
@@ -45,9 +48,7 @@ class Display:
             case events.MessageCommitted(message=Message(kind="summary")):
                 self.note(styled("The conversation was compacted.", "dim"))
             case events.ModelRetry():
-                self.note(
-                    styled(f"The model call failed; again in {event.delay:.1f} s: {brief(event.error)}", "yellow")
-                )
+                self.note(styled(f"The model call failed; again in {event.delay:.1f} s: {event.error}", "yellow"))
                 if event.message_id == self._streaming:
                     self._release()
             case events.ToolProgress():

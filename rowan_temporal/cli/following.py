@@ -20,6 +20,7 @@ from .tasks import first
 from .terminal import say, styled
 from .workspace import Workspace
 
+INTERRUPTED = "Interrupted with Ctrl-C."
 LOOK_EVERY = 0.5
 PATIENCE = 8
 """Seconds for which a Run may stay blocked, with no other worker to try it, before the command leaves it."""
@@ -36,14 +37,15 @@ async def follow(
 ) -> Exit:
     """Ctrl-C, or a closed pipe, cancels the Run."""
     interrupted = False
-    with Display(text=not json) as display:
+    with Display(text=not json, after=since.cursor if since else None) as display:
         display.approved.update(question.tool_call_id for question in seen)
         try:
             await first(_to_boundary(run, display, since), mind(runtime, run, display))
         except asyncio.CancelledError:
             interrupted = True
             display.pause()
-            await run.cancel("Interrupted with Ctrl-C.")
+            await run.cancel(INTERRUPTED)
+            await _to_boundary(run, display, None)  # What became of the tools that were running.
         except BrokenPipeError:
             await run.cancel("Its output was closed.")
             raise
@@ -97,7 +99,7 @@ async def ask(run: Run, question: Interaction, display: Display) -> bool:
 async def _to_boundary(run: Run, display: Display, since: RunSnapshot | None) -> None:
     if since and not await _settle(run, since.interactions, display):
         return
-    async for event in run.observe(since.cursor if since else None):
+    async for event in run.observe(display.cursor):
         display.show(event)
         if isinstance(event, RunStateChanged) and not await _settle(run, event.interactions, display):
             return

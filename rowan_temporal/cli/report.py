@@ -46,5 +46,6 @@ def open_questions(workspace: Workspace, run: RunSnapshot) -> list[Text]:
     for question in run.interactions:
         which = [run.id, "--id", question.id] if len(run.interactions) > 1 else [run.id]
         accept = ["approve", *which] if is_yes_or_no(question) else ["answer", *which, "VALUE"]
-        lines += [describe(question), *(styled(f"  {workspace.command(*way)}") for way in (accept, ["deny", *which]))]
+        lines += [describe(question), styled("The Run waits for one of:")]
+        lines += [styled(f"  {workspace.command(*way)}") for way in (accept, ["deny", *which])]
     return lines

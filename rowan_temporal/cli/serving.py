@@ -6,7 +6,10 @@ import os
 import signal
 import sys
 import webbrowser
+from contextlib import suppress
 from urllib.parse import quote
+
+import httpx
 
 from ..client.serving import serve
 from .exits import Exit, Refusal
@@ -33,6 +36,8 @@ async def ui(workspace: Workspace, prefix: str | None, *, browser: bool) -> Exit
                 "Set ROWAN_UI_URL to the address of your cluster's Temporal UI, such as http://localhost:8080"
             )
         url = f"{root.rstrip('/')}/namespaces/{quote(runtime.temporal.namespace)}/workflows/{run_id}".rstrip("/")
+        if runtime.ui_url:
+            await _until_connected(runtime.ui_url)
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -45,3 +50,13 @@ async def ui(workspace: Workspace, prefix: str | None, *, browser: bool) -> Exit
             say("The embedded server stays up while this command runs. Ctrl-C stops it.", "dim")
             await stop.wait()
     return Exit.OK
+
+
+async def _until_connected(ui_url: str) -> None:
+    """For its first second or so, a new server's UI shows an error page."""
+    async with httpx.AsyncClient(trust_env=False) as client:
+        for _ in range(100):
+            with suppress(httpx.TransportError):
+                if (await client.get(f"{ui_url}/api/v1/namespaces")).is_success:
+                    return
+            await asyncio.sleep(0.1)

@@ -36,6 +36,12 @@ def test_a_chat_streams_asks_cancels_and_is_resumed(clustered, model):
     chat.answer(">", "more\r")
     chat.answer("Thinking at length", "\x03")
     chat.expect("cancelled")
+    model.add(Call("bash", command="echo st$((1))ll going; sleep 60"))
+    chat.answer(">", "wait\r")
+    chat.answer("[y]es", "y\r")
+    chat.answer("st1ll going", "\x03")
+    chat.expect("✗ bash")
+    chat.expect("Interrupted with Ctrl-C")
     chat.answer(">", "\x04")
     assert chat.wait() == 0 and COLOR.search(chat.output)
 
