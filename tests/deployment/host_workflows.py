@@ -29,6 +29,8 @@ class Ask:
 @workflow.defn
 class JudgeTwice:
     @workflow.run
-    async def run(self, agent_id: str) -> list[Verdict]:
-        asked = [run_agent(agent_id, "Safe?", idempotency_key="once", output_type=Verdict) for _ in range(2)]
+    async def run(self, agent_id: str, via: str | None) -> list[Verdict]:
+        asked = [
+            run_agent(agent_id, "Safe?", idempotency_key="once", output_type=Verdict, task_queue=via) for _ in range(2)
+        ]
         return [Verdict(**ending.outcome.payload) for ending in await asyncio.gather(*asked)]

@@ -147,6 +147,14 @@ async def test_a_run_cancelled_by_a_thin_client_ends_the_wait(open_runtime, mode
         assert await handle.result() == "cancelled"
 
 
+async def test_a_worker_that_takes_no_activities_starts_its_runs_through_another(temporal_server, runtime, model):
+    agent = await make_agent(runtime, model)
+    model.add('{"safe": false}')
+    client = await Client.connect(temporal_server.address, data_converter=pydantic_data_converter)
+    async with hosting(runtime, client, no_remote_activities=True) as host:
+        assert await host.execute(JudgeTwice, agent, runtime.task_queue) == [Verdict(safe=False)] * 2
+
+
 async def test_a_schedule_starts_a_new_run_each_time(runtime, model):
     agent = await make_agent(runtime, model)
     model.add("Monday", "Tuesday")
@@ -203,7 +211,7 @@ async def test_the_hosts_codec_converter_and_interceptor_apply_and_its_histories
     judging = await runtime.create_agent({"model": model.config()})
     model.add('{"safe": true}')
     async with hosting(runtime, client, same_queue=True, interceptors=[spy]) as host:
-        assert await host.execute(JudgeTwice, judging) == [Verdict(safe=True)] * 2
+        assert await host.execute(JudgeTwice, judging, None) == [Verdict(safe=True)] * 2
         medium, large = [await host.start(Ask, echoing, str(size), 1) for size in (50_000, 5_000_000)]
         assert (await medium.result(), await large.result()) == (50_000, 5_000_000)
         runs = [runtime.run(run.id) for run in (await runtime.list_runs(agent_id=echoing)).items]
@@ -228,7 +236,8 @@ async def test_a_replayer_notices_an_edited_phase(runtime, open_runtime, model):
         return await ctx.interaction.ask(prompt="Something else?", id="go")
 
     run, _ = await ask(runtime, await pausing_agent(runtime, model))
-    history = await runtime.temporal.get_workflow_handle(run.id).fetch_history()
+    await run.respond_interaction("go", "yes")
+    history = (await histories(runtime, run))[0]
     await Replayer(workflows=[], plugins=[RowanPlugin(runtime)]).replay_workflow(history)
 
     deployed = await open_runtime(worker=False)

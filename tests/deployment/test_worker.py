@@ -66,17 +66,17 @@ async def test_a_thin_client_and_two_workers_on_postgres_survive_a_deploy(
     payments.reply = (200, {}, [Pause(release), b"R1"])
     settings = {"ROWAN_STORE": url, "TEMPORAL_ADDRESS": temporal_server.address, "ROWAN_GRACE": "120"}
     async with await AgentRuntime.init(url, temporal_server.address, worker=False) as client:
-        old = start_worker(**settings)
-        await old.ready()
+        workers = [start_worker(**settings) for _ in range(2)]
+        await asyncio.gather(*(worker.ready() for worker in workers))
+        assert (await get(workers[0].health, "/ready")).json()["workers"] == 2
         model.add(REFUND, "Refunded.", Call("unknown"), "You are welcome.")
         agent = await create(client, model, "support")
         run = await client.start(agent, "I was charged twice.")
         answering = asyncio.create_task(answer(run, True))
         await until(lambda: payments.refunds)
 
-        new = start_worker(**settings)
-        await new.ready()
-        assert (await get(new.health, "/ready")).json()["workers"] == 2
+        (call,) = (await client.temporal.get_workflow_handle(run.id).describe()).raw_description.pending_activities
+        new, old = sorted(workers, key=lambda worker: call.last_worker_identity.startswith(f"{worker.process.pid}@"))
         old.process.terminate()
         await until(lambda: "Draining" in old.log)
         assert (await get(old.health, "/live")).status_code == 200

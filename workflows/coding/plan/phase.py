@@ -2,11 +2,7 @@
 
 from rowan_temporal import PhaseContext, PhaseOutput
 
-PLANNER = {
-    "name": "planner",
-    "prompt": "Read the code, then answer with a short numbered plan. Change nothing.",
-    "phases": {"phase_ids": []},
-}
+PLANNER = {"name": "planner", "prompt": "Read the code, then answer with a short numbered plan. Change nothing."}
 
 
 async def run(ctx: PhaseContext) -> PhaseOutput:
