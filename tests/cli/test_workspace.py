@@ -14,12 +14,12 @@ def test_a_workspaces_python_runs_only_once_trusted_and_only_as_it_was(clustered
     assert "--trust" in rowan("run", "hi", code=2).stderr
     assert not mark.exists()
 
-    model.add("One.", "Two.")
+    model.add("One.", Call("bash", command="echo unasked"), lambda request: request.last)
     asking = rowan.terminal("run", "hi")
     asking.expect(".rowan/tools/mark.py")
     asking.answer("[y/N]", "y\r")
     assert asking.wait() == 0
-    assert rowan("run", "hi").stdout == "Two.\n" and mark.read_text() == "xx"
+    assert "unasked" in rowan("run", "hi", "--yes").stdout and mark.read_text() == "xx"
 
     rowan.write("elsewhere/phase.py", MARKS)
     rowan.write("elsewhere/PHASE.md", "Linked.")
