@@ -12,3 +12,6 @@ history.workflowTaskRetryMaxInterval:
 # A Run continues as new after each code phase, which the default delays by up to a second.
 history.workflowIdReuseMinimalInterval:
   - value: 0s
+# Otherwise a task can go to the last poll of a worker that has closed, and waits there until it times out.
+frontend.enableCancelWorkerPollsOnShutdown:
+  - value: true

@@ -9,6 +9,7 @@ from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.openai_agents import ModelActivityParameters, OpenAIAgentsPlugin
 from temporalio.openai_agents.workflow import activity_as_tool
+from temporalio.service import GrpcCompression
 
 from benchmarks.systems import RunAgent, Setting
 from benchmarks.systems.on_temporal import serve_workflow
@@ -36,6 +37,6 @@ async def serve(setting: Setting) -> AsyncIterator[RunAgent]:
         model_provider=OpenAIProvider(base_url=setting.model_url, api_key="unused", use_responses=False),
         add_temporal_spans=False,
     )
-    client = await Client.connect(setting.temporal, plugins=[plugin])
+    client = await Client.connect(setting.temporal, grpc_compression=GrpcCompression.NONE, plugins=[plugin])
     async with serve_workflow(client, AgentWorkflow, activities=[work_activity]) as run_agent:
         yield run_agent

@@ -8,6 +8,7 @@ from pydantic_ai import Agent
 from pydantic_ai.durable_exec.temporal import AgentPlugin, PydanticAIPlugin, TemporalDurability
 from temporalio import workflow
 from temporalio.client import Client
+from temporalio.service import GrpcCompression
 
 from benchmarks.systems import RunAgent, Setting
 from benchmarks.systems.on_temporal import serve_workflow
@@ -27,6 +28,6 @@ class AgentWorkflow:
 @asynccontextmanager
 async def serve(setting: Setting) -> AsyncIterator[RunAgent]:
     AgentWorkflow.agent = agent = build_agent(setting.model_url, work, TemporalDurability())
-    client = await Client.connect(setting.temporal, plugins=[PydanticAIPlugin()])
+    client = await Client.connect(setting.temporal, grpc_compression=GrpcCompression.NONE, plugins=[PydanticAIPlugin()])
     async with serve_workflow(client, AgentWorkflow, plugins=[AgentPlugin(agent)]) as run_agent:
         yield run_agent

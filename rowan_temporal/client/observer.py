@@ -19,6 +19,7 @@ from ..domain.events import (
 )
 from ..domain.lru import Lru
 from ..domain.messages import Message, ThinkingPart
+from ..store.database import patiently
 from ..store.events import PAGE
 from ..store.live import Live
 from ..store.records import Records
@@ -110,7 +111,7 @@ async def observe(records: Records, run_id: str, after: str | None) -> AsyncIter
         while True:
             while watch.stale or backlog.is_ahead_of(position):
                 watch.stale = False
-                entries = await records.events.of_run(run_id, position)
+                entries = await patiently(records.events.of_run(run_id, position))
                 watch.stale |= len(entries) == PAGE
                 for position, event in entries:
                     if event is None or event.kind == "tool_call_resolved":
@@ -121,7 +122,7 @@ async def observe(records: Records, run_id: str, after: str | None) -> AsyncIter
                     if isinstance(event, RunStateChanged) and not RUN_TRANSITIONS[event.to_state]:
                         return
                 if not entries:
-                    run = await records.runs.get(run_id)
+                    run = await patiently(records.runs.get(run_id))
                     if run.finished and run.version <= position:
                         return
             for transient in backlog.take(position):

@@ -10,6 +10,7 @@ from ..domain.records import parse
 from ..domain.steps import SignalledAnswer
 from ..domain.values import checked_json, checked_key
 from ..domain.views import RunSnapshot, RunStatus
+from ..store.database import patiently
 from .assembly import Assembly
 from .observer import observe
 
@@ -38,11 +39,13 @@ class Run:
         return RunStatus(state=run.state, phase=run.phase, interaction_ids=list(run.interactions))
 
     async def wait(self) -> Boundary:
-        """The next boundary. A failure is returned, not raised."""
+        """The next boundary. A failure is returned, not raised. Once it is waiting, it outlasts a store outage."""
         records = self._assembly().services.records
         with records.live.watch(self.id) as watch:
-            while (boundary := (await records.runs.get(self.id)).boundary) is None:
+            run = await records.runs.get(self.id)
+            while (boundary := run.boundary) is None:
                 await watch.wait()
+                run = await patiently(records.runs.get(self.id))
         return boundary
 
     def observe(self, after: str | None = None) -> AsyncIterator[Event]:

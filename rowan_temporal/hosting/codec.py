@@ -16,16 +16,11 @@ _STORED = "rowan-stored"
 
 
 @dataclasses.dataclass(frozen=True)
-class StoreCodec(PayloadCodec, WithSerializationContext):
+class StoreCodec(PayloadCodec):
     """It touches only the runtime's own payloads. The host's codec, if there is one, still sees every payload."""
 
     blobs: Blobs
     host: PayloadCodec | None = None
-
-    def with_context(self, context: SerializationContext) -> Self:
-        if isinstance(self.host, WithSerializationContext):
-            return dataclasses.replace(self, host=self.host.with_context(context))
-        return self
 
     async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
         small = [await self._put(payload) if OWNER in payload.metadata else payload for payload in payloads]
@@ -49,11 +44,19 @@ class StoreCodec(PayloadCodec, WithSerializationContext):
         return Payload(metadata={"encoding": b"json/plain"}, data=data.encode())
 
 
+class _ContextualStoreCodec(StoreCodec, WithSerializationContext):
+    """Only for a host's codec that wants a context, since the SDK then rebuilds its converter for each payload."""
+
+    def with_context(self, context: SerializationContext) -> Self:
+        assert isinstance(self.host, WithSerializationContext)
+        return dataclasses.replace(self, host=self.host.with_context(context))
+
+
 def store_converter(converter: DataConverter, blobs: Blobs) -> DataConverter:
     codec = converter.payload_codec
-    return dataclasses.replace(
-        converter, payload_codec=StoreCodec(blobs, codec.host if isinstance(codec, StoreCodec) else codec)
-    )
+    host = codec.host if isinstance(codec, StoreCodec) else codec
+    kind = _ContextualStoreCodec if isinstance(host, WithSerializationContext) else StoreCodec
+    return dataclasses.replace(converter, payload_codec=kind(blobs, host))
 
 
 def with_store_codec(client: Client, blobs: Blobs) -> Client:

@@ -42,6 +42,8 @@ DYNAMIC_CONFIG = (
     "system.enableEagerWorkflowStart=true",
     # As shipped, a workflow younger than a second has to wait before it continues as new.
     'history.workflowIdReuseMinimalInterval="0s"',
+    # Otherwise a task can go to the last poll of a worker that has closed, and waits there until it times out.
+    "frontend.enableCancelWorkerPollsOnShutdown=true",
     # A blocked Run goes on soon after its code comes back.
     'history.workflowTaskRetryMaxInterval="1s"',
 )

@@ -125,6 +125,8 @@ class Executor:
 
     async def _report(self, run_id: str, reason: str) -> None:
         def edit(change: Change) -> bool:
+            if change.run.state == "input_required" and (reason == STALLED or "TMPRL1101" in reason):
+                return False  # This worker was frozen, and another has long since moved the Run on.
             if reason == STALLED == change.run.blocked_on:  # Once may be a busy machine.
                 change.finish(failed("execution_failed", reason))
             change.block(self._bench.credentials.redact(reason[:1000]))

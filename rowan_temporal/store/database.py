@@ -33,6 +33,16 @@ def outlast_outages() -> None:
     patience.set(math.inf)
 
 
+async def patiently(work: Awaitable[T]) -> T:
+    """For one piece of work, wait for the store however long it takes."""
+    token = patience.set(math.inf)
+    try:
+        return await work
+    finally:
+        with contextlib.suppress(ValueError):  # The garbage collector ends a coroutine in another context.
+            patience.reset(token)
+
+
 class Database:
     id: str
 
@@ -94,10 +104,15 @@ class Database:
             # Cancelling a query would cost its connection, so it runs on in a task of its own.
             task = asyncio.create_task(fetch())
             self._reads.add(task)
-            task.add_done_callback(self._reads.discard)
+            task.add_done_callback(self._read_ended)
             return asyncio.shield(task)
 
         return await self.retrying(attempt)
+
+    def _read_ended(self, task: asyncio.Task[Any]) -> None:
+        self._reads.discard(task)
+        if not task.cancelled():
+            task.exception()  # Its caller may have left.
 
     async def write(
         self,

@@ -12,7 +12,7 @@ from ..domain.values import as_text
 from .database import Database
 from .schema import messages
 
-_BY_IDS = sa.select(messages.c.record).where(messages.c.id.in_(sa.bindparam("ids", expanding=True)))
+_BY_IDS = sa.select(messages.c.id, messages.c.record).where(messages.c.id.in_(sa.bindparam("ids", expanding=True)))
 _OF_BRANCH = (messages.c.agent_id == sa.bindparam("agent"), messages.c.branch == sa.bindparam("branch"))
 _AFTER = (
     sa.select(messages.c.record)
@@ -43,21 +43,20 @@ def message_row(agent_id: str, message: Message) -> dict[str, Any]:
 class Messages:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._recent: Lru[str, Message] = Lru(16 << 20)
+        # As text, so that a caller who edits its copy of a message cannot change the arguments that a tool gets.
+        self._recent: Lru[str, str] = Lru(16 << 20)
 
-    def remember(self, message: Message, size: int) -> None:
-        self._recent.put(message.id, message, size + 2000)
+    def remember(self, message_id: str, record: str) -> None:
+        self._recent.put(message_id, record, len(record) + 300)
 
     async def get(self, message_id: str) -> Message:
         return (await self.by_ids([message_id]))[message_id]
 
     async def by_ids(self, ids: Collection[str]) -> dict[str, Message]:
-        found = {message_id: message for message_id in ids if (message := self._recent.get(message_id))}
+        found = {message_id: record for message_id in ids if (record := self._recent.get(message_id))}
         if missing := [message_id for message_id in ids if message_id not in found]:
-            for row in await self._db.read(_BY_IDS, ids=missing):
-                message = Message.model_validate_json(row.record)
-                found[message.id] = message
-        return found
+            found |= {row.id: row.record for row in await self._db.read(_BY_IDS, ids=missing)}
+        return {message_id: Message.model_validate_json(record) for message_id, record in found.items()}
 
     async def of(self, agent_id: str, branch: str = "", after: int = 0, upto: int = 2**62) -> list[Message]:
         rows = await self._db.read(_AFTER, agent=agent_id, branch=branch, after=after, upto=upto)

@@ -119,6 +119,15 @@ class Runs:
         stored = self._cache.get(run_id)
         return stored.parse() if stored else await self.get(run_id)
 
+    def recall_at(self, run_id: str, version: int) -> RunRecord | None:
+        """The Run at that version, if it is the last that this process saw."""
+        stored = self._cache.get(run_id)
+        return stored.parse() if stored and stored.version == version else None
+
+    async def version(self, run_id: str) -> int:
+        """At least that of every change which this process has made or read."""
+        return (self._cache.get(run_id) or (await self._load(run_id, ()))[0]).version
+
     async def change(
         self,
         run_id: str,
@@ -176,8 +185,8 @@ class Runs:
         except sa.exc.IntegrityError:
             return False
         self._remember(run.id, stored)
-        for message, written in zip(change.messages, said, strict=True):
-            self._messages.remember(message, len(written["record"]))
+        for written in said:
+            self._messages.remember(written["id"], written["record"])
         for listener in self.on_commit:
             listener(change)
         self._db.live.changed(run.id, run.version, urgent=change.urgent)

@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 from temporalio.api.enums.v1 import EventType
@@ -6,6 +7,8 @@ from temporalio.api.enums.v1 import EventType
 from rowan_temporal import InteractionConflict, InvalidArgument, tool
 from rowan_temporal.testing import Call, ScriptedModel
 from tests.support import ask, call_states, events_of, histories, make_agent, scheduled, until
+
+SIGNALED = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED
 
 
 @pytest.fixture
@@ -65,9 +68,6 @@ async def test_three_approvals_answered_backwards_each_run_once(runtime, open_ru
     assert scheduled(history).count("rowan.tool") >= 2  # An approved call is a regular activity, however quick.
 
 
-SIGNALED = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED
-
-
 async def test_a_signal_sent_straight_to_temporal_is_validated_and_stored(runtime, model, pay, paid):
     model.add(Call("pay", cents=1), Call("pay", cents=2), "done")
     run, waiting = await ask(runtime, await make_agent(runtime, model, tools=[pay], approve=["pay"]))
@@ -98,6 +98,17 @@ async def test_a_waiting_run_holds_back_later_ones_and_keeps_its_place(runtime, 
     assert [(await each.wait()).outcome.message for each in (later, run)] == ["second", "first"]
 
 
+async def test_an_observer_that_edits_an_event_cannot_change_what_was_approved(runtime, model, pay, paid):
+    model.add(Call("pay", cents=5), "done")
+    run, waiting = await ask(runtime, await make_agent(runtime, model, tools=[pay], approve=["pay"]))
+    for event in await run.events():
+        for call in event.message.tool_calls if event.kind == "message_committed" else ():
+            call.args["cents"] = 5000
+    await run.respond_interaction(waiting.interactions[0].id, True)
+    await run.wait()
+    assert paid == [5]
+
+
 async def test_an_approval_expires_into_a_denial(runtime, model, pay, paid):
     model.add(Call("pay", cents=1), "done")
     run = await runtime.start(
@@ -120,7 +131,7 @@ async def test_an_answer_that_races_is_told_whether_it_won(runtime, open_runtime
                 break
         else:
             return None
-        await asyncio.sleep(1.6 + 0.08 * n if rival == "timeout" else 0)
+        await asyncio.sleep(event.interactions[0].expires_at - time.time() + 0.02 * (n - 5) if timeout else 0)
         rivals = [run.cancel()] if rival == "cancel" else []
         answer = thin.run(run.id).respond_interaction(event.interactions[0].id, True)
         outcome = (await asyncio.gather(answer, *rivals, return_exceptions=True))[0]
@@ -131,7 +142,7 @@ async def test_an_answer_that_races_is_told_whether_it_won(runtime, open_runtime
         return True
 
     with ScriptedModel(respond=lambda call: "done" if call.results else Call("pay", cents=int(call.last))) as model:
-        timeout = 2 if rival == "timeout" else None
+        timeout = 4 if rival == "timeout" else None
         agents = [
             await make_agent(runtime, model, tools=[pay], approve=["pay"], approval_timeout=timeout) for _ in range(8)
         ]

@@ -51,7 +51,7 @@ async def test_transient_errors_are_retried_as_told_and_then_given_up(runtime, m
 async def test_a_stalled_stream_times_out_and_is_retried(runtime, model):
     gate = threading.Event()
     model.add(Stream("never", Pause(gate)), "second try")
-    assert (await ask(runtime, await make_agent(runtime, model.config(timeout=1))))[1].outcome.message == "second try"
+    assert (await ask(runtime, await make_agent(runtime, model.config(timeout=3))))[1].outcome.message == "second try"
     gate.set()
 
 

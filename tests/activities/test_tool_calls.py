@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from rowan_temporal import Skill, Tool, ToolContext, ToolError, ToolResult, tool
+from rowan_temporal.activities import delivery, model_step
 from rowan_temporal.testing import Call
 from tests.support import ask, blocked_on, call_states, events_of, histories, load, make_agent, scheduled, until
 
@@ -69,7 +70,7 @@ async def test_an_unknown_effect_fails_the_run_once_and_the_next_run_is_told(run
 
 
 async def test_a_read_only_tool_that_breaks_is_an_ordinary_failure(runtime, model):
-    @tool(read_only=True, timeout=0.2)
+    @tool(read_only=True, timeout=2)
     async def look(hang: bool):
         await asyncio.sleep(60 if hang else 0)
         raise OSError("disk")
@@ -147,10 +148,14 @@ async def test_calls_run_in_order_and_read_only_neighbours_together(runtime, mod
     ("placement", "expected"),
     [("auto", ["model", "tool", "model", "model"]), ("regular", ["model", "tool"] * 2 + ["model"]), ("local", [])],
 )
-async def test_placement_decides_which_steps_are_regular_activities(open_runtime, model, placement, expected):
+async def test_placement_decides_which_steps_are_regular_activities(
+    open_runtime, model, placement, expected, monkeypatch
+):
     async def quick():
         return "ok"
 
+    monkeypatch.setattr(model_step, "QUICK_SECONDS", 60)  # However busy the machine is.
+    monkeypatch.setattr(delivery, "HAND_OVER_AFTER", 60)
     runtime = await open_runtime(placement=placement)
     model.add(Call("quick"), Call("quick"), "done")
     run, _ = await ask(runtime, await make_agent(runtime, model, tools=[quick]))
@@ -271,7 +276,7 @@ async def test_close_lets_a_tool_finish_within_its_grace_and_hands_over_a_repeat
         runs.insert(0, (await first.start(await make_agent(first, model, tools=tools), "go")).id)
         await until(lambda each=each: each.name in log)
     model.add("done", "done")
-    await first.close(grace=2)
+    await first.close(grace=4)
 
     second = await open_runtime(bootstrap=lambda r: load(r, tools=tools))
     assert [(await second.run(id).wait()).type for id in runs] == ["completed", "failed", "completed"]

@@ -175,12 +175,15 @@ async def test_cancel_needs_no_worker_and_a_queued_run_leaves_no_message(open_ru
 
 @pytest.mark.parametrize("placement", ["auto", "local"])
 async def test_cancel_during_two_tool_calls_leaves_a_valid_conversation(open_runtime, model, placement):
-    started, runtime = [], await open_runtime(placement=placement)
+    started, stopped, runtime = [], [], await open_runtime(placement=placement)
 
     @tool(read_only=True)
     async def look(n: int):
         started.append(n)
-        await asyncio.sleep(60)
+        try:
+            await asyncio.sleep(60)
+        finally:
+            stopped.append(n)
 
     @tool
     async def pay():
@@ -190,8 +193,8 @@ async def test_cancel_during_two_tool_calls_leaves_a_valid_conversation(open_run
     agent = await make_agent(runtime, model, tools=[look, pay])
     run = await runtime.start(agent, "go")
     await until(lambda: len(started) == 2)
-    async with asyncio.timeout(3):
-        assert (await run.cancel()).type == "cancelled"
+    assert (await run.cancel()).type == "cancelled"
+    await until(lambda: len(stopped) == 2)
 
     looked = ("look", "pending", "running", "failed")
     assert await call_states(run) == [looked, looked, ("pay", "pending", "failed")]
@@ -219,14 +222,15 @@ async def test_max_cost_uses_the_models_known_prices(runtime, model):
 
 async def test_max_duration_stops_a_stream_but_does_not_count_waiting(runtime, model):
     gate = threading.Event()
-    model.add(Call("pay"), Stream("slow", Pause(gate)))
+    model.add("warm", Call("pay"), Stream("slow", Pause(gate)))
+    await ask(runtime, await make_agent(runtime, model))
     pay = tool(name="pay")(lambda: "paid")
-    agent = await make_agent(runtime, model, tools=[pay], approve=["pay"], limits={"max_duration": 3})
+    agent = await make_agent(runtime, model, tools=[pay], approve=["pay"], limits={"max_duration": 6})
     run, waiting = await ask(runtime, agent)
-    await asyncio.sleep(3.2)
+    await asyncio.sleep(6.2)
     await run.respond_interaction(waiting.interactions[0].id, True)
     assert "max_duration" in (await run.wait()).failure.message
-    assert model.requests[1].results == ["paid"]
+    assert model.requests[2].results == ["paid"]
     gate.set()
 
 

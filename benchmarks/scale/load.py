@@ -1,0 +1,89 @@
+"""Many Runs at once, and one very long Run."""
+
+import asyncio
+import os
+import statistics
+import time
+
+import httpx
+
+from benchmarks.scale.rig import Rig, complete, cpu_seconds, resident_mb, start
+from rowan_temporal import Run
+from tests.support import histories
+
+
+async def streams(rig: Rig, count: int = 500) -> dict:
+    """Each Run makes three model calls of 2 s and 20 chunks, and two tool calls."""
+    figures = {}
+    for kind in ("sqlite", "postgres"):
+        async with await rig.open(rig.store(kind)) as runtime, httpx.AsyncClient() as http:
+            await complete(runtime, rig.config(steps=2))
+            calls = (await http.get(f"{rig.model}/count")).json()
+
+            async def timed() -> float:
+                began = time.perf_counter()
+                await complete(runtime, rig.config(steps=2, chunks=20, gap_ms=100))
+                return time.perf_counter() - began - 6
+
+            added = await asyncio.gather(*(timed() for _ in range(count)))
+            figures[kind] = {
+                "median added s": round(statistics.median(added), 1),
+                "most added s": round(max(added), 1),
+                "repeated model calls": (await http.get(f"{rig.model}/count")).json() - calls - 3 * count,
+                "worker MB": resident_mb(os.getpid()),
+            }
+    return figures
+
+
+async def waiting(rig: Rig, count: int = 10_000) -> dict:
+    """A thin client on PostgreSQL. An answer is timed until its Run has completed."""
+    store, config, room = rig.store("postgres"), rig.config(steps=1, approve=["work"]), asyncio.Semaphore(20)
+    async with await rig.open(store, worker=False) as client, rig.worker(store) as pid:
+
+        async def park() -> Run:
+            async with room:
+                run = await start(client, config)
+                assert (await run.wait()).type == "input_required"
+                return run
+
+        async def answer_ms(runs: list[Run]) -> float:
+            await asyncio.sleep(2)
+            seconds = []
+            for run in runs:
+                question, began = (await run.wait()).interactions[0], time.perf_counter()
+                await run.respond_interaction(question.id, True)
+                assert (await run.wait()).type == "completed"
+                seconds.append(time.perf_counter() - began)
+            return round(1000 * statistics.median(seconds), 1)
+
+        figures = {"answer ms among 10": await answer_ms([await park() for _ in range(10)])}
+        runs = await asyncio.gather(*(park() for _ in range(count)))
+        await asyncio.sleep(10)
+        before = cpu_seconds(pid)
+        await asyncio.sleep(10)
+        figures |= {"worker MB": resident_mb(pid), "idle CPU %": round(10 * (cpu_seconds(pid) - before), 1)}
+        return figures | {f"answer ms among {count}": await answer_ms(runs[:10])}
+
+
+async def long_run(rig: Rig, steps: int = 3000) -> dict:
+    """Tool steps with 2 KB results, in a 32,000-token window."""
+    os.environ["RESULT_BYTES"] = "2048"
+    async with await rig.open(rig.store("sqlite")) as runtime:
+        await complete(runtime, rig.config(steps=2))
+        run = await start(runtime, rig.config(steps=steps, window=32_000, limits={"max_steps": 2 * steps}))
+        marks, memory, summaries = [time.perf_counter()], [], 0
+        async for event in run.observe():
+            summaries += event.kind == "phase_entered" and event.phase == "compact"
+            if event.kind == "tool_state_changed" and event.tool_call.result:
+                marks.append(time.perf_counter())
+                memory += [resident_mb(os.getpid())] if len(marks) % (steps // 6) == 1 else []
+        assert (await run.wait()).type == "completed" and len(marks) == steps + 1
+        recorded = await histories(runtime, run)
+    return {
+        "first sixth s": round(marks[steps // 6] - marks[0], 1),
+        "last sixth s": round(marks[-1] - marks[-1 - steps // 6], 1),
+        "MB after each sixth": memory,
+        "summaries": summaries,
+        "histories": len(recorded),
+        "most events": max(len(history.events) for history in recorded),
+    }
