@@ -31,8 +31,6 @@ HAND_OVER_AFTER = 2.0
 
 _BENIGN = ApplicationErrorCategory.BENIGN
 
-Done = tuple[steps.Result, int]
-"""A step's result, and the Run's version after it."""
 Handler = Callable[[Step, Any], Awaitable[steps.Result]]
 
 HANDLERS: dict[type[steps.Request], Handler] = {
@@ -54,15 +52,15 @@ def activities(bench: Workbench) -> list[Callable[..., Any]]:
         async def deliver(raw: RawValue) -> RawValue:
             info = activity.info()
             assert info.workflow_id
-            result, seen = await _attach(bench, handler, payloads.unpack(kind, raw), info)
-            return payloads.pack(steps.Receipt(step=info.activity_id, result=result, seen=seen), info.workflow_id)
+            result = await _attach(bench, handler, payloads.unpack(kind, raw), info)
+            return payloads.pack(steps.Receipt(step=info.activity_id, result=result), info.workflow_id)
 
         return deliver
 
     return [define(kind, handler) for kind, handler in HANDLERS.items()]
 
 
-async def _attach(bench: Workbench, handler: Handler, request: steps.Request, info: activity.Info) -> Done:
+async def _attach(bench: Workbench, handler: Handler, request: steps.Request, info: activity.Info) -> steps.Result:
     running, key = bench.shutdown.steps, f"{info.workflow_id}/{info.activity_id}"
     try:
         task = running.get(key)
@@ -70,44 +68,42 @@ async def _attach(bench: Workbench, handler: Handler, request: steps.Request, in
             if bench.shutdown.begun:
                 raise Leaving
             task = running[key] = asyncio.create_task(_execute(bench, handler, request, info))
-            task.add_done_callback(lambda ended: running.pop(key) and not ended.cancelled() and ended.exception())
+            task.add_done_callback(lambda done: running.pop(key) and not done.cancelled() and done.exception())
         patient = not info.is_local or request.stays_local
         while not (await asyncio.wait([task], timeout=HEARTBEAT_EVERY if patient else HAND_OVER_AFTER))[0]:
             if not patient:
-                return steps.Reschedule(), 0
+                return steps.Reschedule()
             if not info.is_local:
                 activity.heartbeat()
         if task.cancelled():
             raise Leaving
-        done: Done = task.result()
-        if isinstance(done[0], steps.Reschedule) and not info.is_local:  # It had joined a local delivery's step.
+        result: steps.Result = task.result()
+        if isinstance(result, steps.Reschedule) and not info.is_local:  # It had joined a local delivery's step.
             raise Leaving
-        return done
+        return result
     except asyncio.CancelledError:
         if info.is_local:
             raise
         raise ApplicationError("The delivery ended, and its step goes on.", type="Detached", category=_BENIGN) from None
     except (Lacking, Leaving, RuntimeClosed) as obstacle:
         if info.is_local:  # Temporal would retry it in place, while a worker that can do it stands idle.
-            return steps.Reschedule(), 0
+            return steps.Reschedule()
         reason = str(obstacle) if isinstance(obstacle, Lacking) else "This worker left the step to another."
         raise ApplicationError(reason, type="Blocked", category=_BENIGN) from None
 
 
-async def _execute(bench: Workbench, handler: Handler, request: steps.Request, info: activity.Info) -> Done:
+async def _execute(bench: Workbench, handler: Handler, request: steps.Request, info: activity.Info) -> steps.Result:
     outlast_outages()
     run_id = info.workflow_id or ""
     try:
         with bench.records.live.watch(run_id) as watch:
-            seen = request.seen if info.attempt == 1 else 0
-            result = await handler(Step(bench, run_id, info.activity_id, info.is_local, watch, seen), request)
-        return result, 0 if isinstance(result, steps.Ended) else await bench.runs.version(run_id)
+            return await handler(Step(bench, run_id, info.activity_id, info.is_local, watch), request)
     except (Halt, RunNotFound):
-        return steps.Halted(), 0
+        return steps.Halted()
     except Lacking as lack:
         reason = str(lack)
         if await bench.runs.change(run_id, lambda change: _block(change, reason)):
-            return steps.Halted(), 0
+            return steps.Halted()
         raise
     except (Leaving, RuntimeClosed):
         raise
@@ -116,7 +112,7 @@ async def _execute(bench: Workbench, handler: Handler, request: steps.Request, i
         log.exception("The step %s of Run %s failed.", request.activity, run_id)
         fault = failed("execution_failed", bench.credentials.redact(f"{request.activity} failed: {error!r:.1000}"))
         await bench.runs.change(run_id, lambda change: change.end(fault))
-        return steps.Halted(), 0
+        return steps.Halted()
 
 
 def _block(change: Change, reason: str) -> bool:

@@ -43,9 +43,11 @@ KEY_GRACE = 4.0
 
 async def begin(step: Step, request: Begin) -> Result:
     bench = step.bench
-    run, stored = await step.load()
-    if stored:
-        return stored
+    run = await bench.runs.recall(step.run_id)
+    if run.began_at is not None or run.ending or run.blocked_at:
+        run, stored = await step.load()
+        if stored:
+            return stored
     agent, seq = await bench.records.agents.get_with_seq(run.agent_id)
     try:
         pins, snapshot = await _resolve(bench, run, agent)

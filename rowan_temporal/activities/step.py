@@ -30,8 +30,6 @@ class Step:
     id: str
     is_local: bool
     watch: Watch
-    seen: int
-    """The Run's version when the workflow asked for this step, or 0 if the step has been delivered before."""
 
     @property
     def key(self) -> str:
@@ -39,10 +37,7 @@ class Step:
 
     async def load(self) -> tuple[RunRecord, Result | None]:
         """The Run, and this step's result if an earlier delivery stored one."""
-        # If this worker knows just what the workflow knew, there is nothing to read. A write that it missed, such as
-        # a cancel, is caught when the step commits.
-        known = self.bench.runs.recall_at(self.run_id, self.seen)
-        run, stored = (known, None) if known else await self.bench.runs.get_with(self.run_id, self.key)
+        run, stored = await self.bench.runs.get_with(self.run_id, self.key)
         if stored is None and run.ending:
             raise Halt
         return run, None if stored is None else _results().validate_python(stored)

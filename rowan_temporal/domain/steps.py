@@ -71,8 +71,6 @@ class Request(Record):
     activity: ClassVar[str]
     stays_local: bool = False
     """As a local activity, it is not made regular however long it takes."""
-    seen: int = 0
-    """The latest version of the Run that a step has reported. It is no part of the step's id."""
 
 
 class InPhase(Request):
@@ -322,4 +320,3 @@ class Receipt(Record):
 
     step: str
     result: Result
-    seen: int = 0

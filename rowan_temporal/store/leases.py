@@ -6,6 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -19,6 +20,7 @@ log = logging.getLogger("rowan_temporal")
 
 BEAT = 1.0
 IDLE_BEAT = 5.0
+MAX_ATTEMPTS = 4
 SILENCE = 6.0
 """A lease ends once it was seen not to move for this long."""
 
@@ -29,7 +31,7 @@ class Lease:
     def __init__(self, db: Database, busy: Callable[[], bool]) -> None:
         self.worker = new_id("worker")
         self._db, self._busy = db, busy
-        self._stop = threading.Event()
+        self._stop: Future[None] = Future()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._keep()), name="rowan-lease", daemon=True)
 
     async def start(self) -> None:
@@ -38,7 +40,7 @@ class Lease:
         self._thread.start()
 
     async def stop(self) -> None:
-        self._stop.set()
+        self._stop.set_result(None)
         if self._thread.is_alive():
             await asyncio.to_thread(self._thread.join, 2)
         with contextlib.suppress(StoreUnavailable):
@@ -51,15 +53,25 @@ class Lease:
         return renewal
 
     async def _keep(self) -> None:
-        engine, last = self._db.store.engine(reading=True), time.monotonic()
-        while not self._stop.wait(BEAT):
-            if self._busy() or time.monotonic() - last >= IDLE_BEAT:
-                try:
-                    async with engine.connect() as connection:
-                        await connection.execute(self._renewal())
-                    last = time.monotonic()
-                except Exception as error:
-                    log.debug("The lease was not renewed: %s", type(error).__name__)
+        engine, renewed = self._db.store.engine(reading=True), time.monotonic()
+        attempts: set[asyncio.Task[None]] = set()
+
+        async def renew() -> None:
+            nonlocal renewed
+            try:
+                async with engine.connect() as connection:
+                    await connection.execute(self._renewal())
+                renewed = time.monotonic()
+            except Exception as error:
+                log.debug("The lease was not renewed: %s", type(error).__name__)
+
+        stop = asyncio.wrap_future(self._stop)
+        while not (await asyncio.wait([stop], timeout=BEAT))[0]:
+            # An attempt that hangs on a dead connection must not hold up the next.
+            attempts = {attempt for attempt in attempts if not attempt.done()}
+            if len(attempts) < MAX_ATTEMPTS and (self._busy() or time.monotonic() - renewed >= IDLE_BEAT):
+                attempts.add(asyncio.create_task(renew()))
+        await asyncio.gather(*attempts)
         await engine.dispose()
 
 

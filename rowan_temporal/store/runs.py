@@ -119,15 +119,6 @@ class Runs:
         stored = self._cache.get(run_id)
         return stored.parse() if stored else await self.get(run_id)
 
-    def recall_at(self, run_id: str, version: int) -> RunRecord | None:
-        """The Run at that version, if it is the last that this process saw."""
-        stored = self._cache.get(run_id)
-        return stored.parse() if stored and stored.version == version else None
-
-    async def version(self, run_id: str) -> int:
-        """At least that of every change which this process has made or read."""
-        return (self._cache.get(run_id) or (await self._load(run_id, ()))[0]).version
-
     async def change(
         self,
         run_id: str,

@@ -33,7 +33,7 @@ class RunWorkflow:
     @workflow.init
     def __init__(self, raw: RawValue) -> None:
         self._position = payloads.unpack(Position, raw)
-        self._stepper = Stepper(is_new=self._position.plan is None)
+        self._stepper = Stepper()
         self._desk = Desk(self._stepper, self._show)
         self._final: RunState | None = None
 

@@ -28,14 +28,13 @@ class Flight(NamedTuple):
 
 
 class Stepper:
-    def __init__(self, *, is_new: bool) -> None:
+    def __init__(self) -> None:
         self.run_id = workflow.info().workflow_id
         self.in_flight: dict[str, Flight] = {}
         self.recent: deque[dict[str, str]] = deque(maxlen=20)
         self.started = 0
         self.halted = False
         self.blocked: Blocked | None = None
-        self._seen = 1 if is_new else 0  # A Run is admitted at version 1.
         self._occurrences = Counter[str]()
 
     def name(self, scope: str, *request: object) -> str:
@@ -72,7 +71,7 @@ class Stepper:
         raise AssertionError
 
     async def _fly(self, request: Request, step: str, summary: str, local: bool, task_queue: str | None) -> Result:
-        argument = payloads.pack(request.model_copy(update={"seen": self._seen}), self.run_id)
+        argument = payloads.pack(request, self.run_id)
         result: Result = Reschedule()
         if local:
             result = await self._check(
@@ -112,7 +111,6 @@ class Stepper:
         receipt = payloads.unpack(Receipt, raw)
         if receipt.step != step:
             await self.block(DIVERGED)
-        self._seen = max(self._seen, receipt.seen)
         return receipt.result
 
 
