@@ -33,6 +33,9 @@ def run(
     protocol: o.Protocol = None,
     api_key_env: o.ApiKeyEnv = None,
     context_window: o.ContextWindow = None,
+    max_tokens: o.MaxTokens = None,
+    thinking: o.Thinking = None,
+    timeout: o.Timeout = None,
     agent: o.Agent = None,
     yes: o.Yes = False,
     latest: o.Latest = False,
@@ -48,7 +51,7 @@ def run(
     from .conversation import run
     from .workspace import Workspace
 
-    wanted = ModelChoice(model, base_url, protocol, api_key_env, context_window)
+    wanted = ModelChoice(model, base_url, protocol, api_key_env, context_window, max_tokens, thinking, timeout)
     choices = Choices(wanted, agent, yes, latest, resume, worker)
     execute(run(Workspace(store, source, trust), choices, prompt, json=json))
 
@@ -60,6 +63,9 @@ def chat(
     protocol: o.Protocol = None,
     api_key_env: o.ApiKeyEnv = None,
     context_window: o.ContextWindow = None,
+    max_tokens: o.MaxTokens = None,
+    thinking: o.Thinking = None,
+    timeout: o.Timeout = None,
     agent: o.Agent = None,
     yes: o.Yes = False,
     latest: o.Latest = False,
@@ -74,7 +80,7 @@ def chat(
     from .conversation import chat
     from .workspace import Workspace
 
-    wanted = ModelChoice(model, base_url, protocol, api_key_env, context_window)
+    wanted = ModelChoice(model, base_url, protocol, api_key_env, context_window, max_tokens, thinking, timeout)
     execute(chat(Workspace(store, source, trust), Choices(wanted, agent, yes, latest, resume, worker)))
 
 

@@ -19,6 +19,8 @@ _WORDS = {
     "both model.protocol and model.base_url": "--base-url",
     "model.base_url": "--base-url",
     "model.context_window": "--context-window",
+    "model.max_tokens": "--max-tokens",
+    "model.timeout": "--timeout",
     "model.protocol": "--protocol",
     "model.id": "--model",
     "model.provider": "The provider",
@@ -33,6 +35,9 @@ class ModelChoice:
     protocol: str | None = None
     api_key_env: str | None = None
     context_window: int | None = None
+    max_tokens: int | None = None
+    thinking: str | None = None
+    timeout: float | None = None
 
     def config(self) -> ModelConfig:
         if not self.name:
@@ -41,7 +46,7 @@ class ModelChoice:
         usual = "openai-completions" if self.base_url and named.provider not in PROVIDERS else None
         fields = {**vars(self), "provider": named.provider, "id": named.id, "protocol": self.protocol or usual}
         del fields["name"]
-        return parse(ModelConfig, fields, "option")
+        return parse(ModelConfig, {name: value for name, value in fields.items() if value is not None}, "option")
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,14 @@ ApiKeyEnv = Annotated[
 ContextWindow = Annotated[
     int | None, Option(envvar="ROWAN_CONTEXT_WINDOW", metavar="TOKENS", help="The size of the model's window.")
 ]
+MaxTokens = Annotated[int | None, Option(envvar="ROWAN_MAX_TOKENS", metavar="TOKENS", help="The longest reply.")]
+Thinking = Annotated[
+    str | None,
+    Option(envvar="ROWAN_THINKING", metavar="LEVEL", help="off, low, medium or high, or a number of tokens."),
+]
+Timeout = Annotated[
+    float | None, Option(envvar="ROWAN_TIMEOUT", metavar="SECONDS", help="How long the model may be silent.")
+]
 
 Agent = Annotated[
     str | None, Option("--agent", "-a", metavar="NAME", help="A definition in .rowan/agents/. Default: assistant.")

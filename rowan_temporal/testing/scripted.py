@@ -11,23 +11,9 @@ from typing import Any, Self
 
 from ..domain.config import Protocol
 from .loopback import Answer, LoopbackServer
-from .model_calls import Call, ModelCall, SentMessage
-from .steps import Drop, HttpError, Item, Pause, Raw, Step, Stream, Thinking
+from .model_calls import ModelCall
+from .steps import Drop, HttpError, Item, Pause, Raw, Step, Stream
 from .streams import frames
-
-__all__ = [
-    "Call",
-    "Drop",
-    "HttpError",
-    "ModelCall",
-    "Pause",
-    "Raw",
-    "ScriptedModel",
-    "SentMessage",
-    "Step",
-    "Stream",
-    "Thinking",
-]
 
 _PATHS: dict[str, Protocol] = {
     "/v1/chat/completions": "openai-completions",

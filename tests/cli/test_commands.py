@@ -6,7 +6,7 @@ import threading
 import httpx
 
 from rowan_temporal.testing import Call, Drop, Pause, Stream
-from tests.cli.shell import run_id
+from tests.cli.shell import Shell, run_id
 
 TOOLS = '''
 from rowan_temporal import ToolContext, tool
@@ -91,6 +91,25 @@ def test_a_pipe_gets_the_models_text_once_and_without_escapes(clustered, model):
     assert spelled in done.stderr and "tokens in" in done.stderr and "\x1b" not in done.stderr
     assert model.requests[0].last == "From a pipe"
     assert (clustered.folder / ".rowan/.gitignore").read_text() == "rowan.db*\n"
+
+
+def test_two_folders_share_a_store_and_keep_their_own_resources(clustered, model, tmp_path):
+    first, second = clustered, Shell(tmp_path / "other", clustered.env)
+    clustered.env |= {"ROWAN_STORE": str(tmp_path / "shared.db"), "ROWAN_MODEL": "openai/gpt-4o"}
+    first.write(".rowan/phases/left/PHASE.md", "Look left.")
+    first.write(".rowan/phases/right/PHASE.md", "Look right.")
+    second.write(".rowan/skills/tea/SKILL.md", "---\ndescription: Brew.\n---\nBoil.")
+    fan_out = Call("route", decision=[{"phase": "left"}, {"phase": "right"}])
+    model.add([Call("write", path=name, content="") for name in "ab"], "Other.", fan_out, "Side.", "Side.", "Joined.")
+
+    run = run_id(first("run", "go", "--max-tokens", "77", "--thinking", "low", code=3).stderr)
+    assert (model.requests[0].body["max_output_tokens"], model.requests[0].body["reasoning"]["effort"]) == (77, "low")
+    assert "$" in second("run", "go").stderr
+    assert "Brew." in model.requests[1].system and "route" not in model.requests[1].tools
+    first("approve", run, "--all")
+    assert first("resume", run).stdout.splitlines() == ["Side.", "Side.", "Joined."]
+    assert first.json("show", run)["events"][-1]["outcome"]["message"] == "Joined."
+    assert (first.folder / "b").exists() and not (second.folder / "b").exists()
 
 
 def test_a_closed_pipe_ends_the_command_quietly(clustered, model):

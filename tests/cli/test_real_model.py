@@ -35,3 +35,15 @@ async def test_the_library_streams_the_code_word(temporal_server, tmp_path, prot
         streamed = "".join([event.text async for event in run.observe() if event.kind == "message_delta"])
         assert (await run.wait()).type == "completed"
     assert "pineapple" in streamed
+
+
+async def test_the_window_overflows_and_the_agent_goes_on(temporal_server, model, protocol, base_url):
+    real = {"provider": "local", "id": "smol", "protocol": protocol, "base_url": base_url, "max_tokens": 24}
+    model.add("The orchard has apples, pears and plums. " * 450)
+    async with await AgentRuntime.init(store=InMemoryStore(), temporal=temporal_server.address) as runtime:
+        agent = await runtime.create_agent({"model": model.config()})
+        await (await runtime.start(agent, "Describe the orchard.")).wait()
+        await runtime.update_agent_config(agent, {"model": real})  # Its window is not declared.
+        boundary = await (await runtime.start(agent, "Say hello.")).wait()
+        assert boundary.type == "completed" and boundary.outcome.message
+        assert "summary" in [message.kind for message in await runtime.history(agent)]

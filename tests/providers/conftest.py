@@ -1,7 +1,7 @@
 import pytest
 
 from rowan_temporal.providers import PROVIDERS, Models, credential_variables
-from rowan_temporal.testing.scripted import ScriptedModel
+from rowan_temporal.testing import ScriptedModel
 from tests.providers.helpers import PROTOCOLS, Client
 
 

@@ -7,8 +7,8 @@ from rowan_temporal.domain.config import ModelConfig
 from rowan_temporal.domain.messages import ImagePart, Message, TextPart, ToolCallPart, ToolResultPart
 from rowan_temporal.domain.resources import ToolSpec
 from rowan_temporal.providers import ModelError, ModelRequest, Turn, resolve_endpoint
+from rowan_temporal.testing import Raw
 from rowan_temporal.testing.loopback import LoopbackServer
-from rowan_temporal.testing.scripted import Raw
 
 CHAT, RESPONSES, MESSAGES = PROTOCOLS = ("openai-completions", "openai-responses", "anthropic-messages")
 READ = ToolSpec(name="read", parameters={"type": "object", "properties": {"path": {"type": "string"}}})

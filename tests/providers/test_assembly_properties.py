@@ -12,7 +12,7 @@ from rowan_temporal.domain.values import clean
 from rowan_temporal.providers import ModelError, ModelRequest, Turn
 from rowan_temporal.providers.errors import ServerError, classify
 from rowan_temporal.providers.models import _ADAPTERS, MALFORMED
-from rowan_temporal.testing.scripted import Call, ModelCall, Thinking
+from rowan_temporal.testing import Call, ModelCall, Thinking
 from rowan_temporal.testing.streams import frames
 from tests.providers.helpers import PROTOCOLS, calls, endpoint, result, text, turn
 

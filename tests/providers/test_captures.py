@@ -7,7 +7,7 @@ import pytest
 
 from rowan_temporal.providers import transport
 from rowan_temporal.providers.models import _ADAPTERS
-from rowan_temporal.testing.scripted import HttpError
+from rowan_temporal.testing import HttpError
 from tests.providers.helpers import CHAT, MESSAGES, RESPONSES, calls, serving, text
 
 CAPTURES = Path(__file__).parent / "captures"

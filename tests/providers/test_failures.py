@@ -10,7 +10,7 @@ from email.utils import formatdate
 import pytest
 
 from rowan_temporal.providers import ModelRequest, replies
-from rowan_temporal.testing.scripted import Call, Drop, HttpError, Pause, Raw, Stream
+from rowan_temporal.testing import Call, Drop, HttpError, Pause, Raw, Stream
 from tests.providers.helpers import CHAT, MESSAGES, RESPONSES, call_chunk, chunk, endpoint, events, serving, sse, text
 
 

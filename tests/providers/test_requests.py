@@ -5,7 +5,7 @@ import pytest
 from rowan_temporal.domain.messages import ImagePart, Message, ThinkingPart, ToolCallPart
 from rowan_temporal.domain.resources import ToolSpec
 from rowan_temporal.providers import Turn
-from rowan_temporal.testing.scripted import Call, Thinking
+from rowan_temporal.testing import Call, Thinking
 from tests.providers.helpers import CHAT, IMAGE, MESSAGES, PROTOCOLS, RESPONSES, calls, result, turn
 
 MARKER = b',"cache_control":{"type":"ephemeral"}'

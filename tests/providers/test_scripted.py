@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from rowan_temporal.domain.messages import ToolCallPart
-from rowan_temporal.testing.scripted import Call, Pause, ScriptedModel, Stream, Thinking
+from rowan_temporal.testing import Call, Pause, ScriptedModel, Stream, Thinking
 from tests.providers.helpers import Client, result, text, turn
 
 CALL = ToolCallPart(id="c1", name="read")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rowan_temporal.domain.messages import Usage
-from rowan_temporal.testing.scripted import Call, Raw, Stream, Thinking
+from rowan_temporal.testing import Call, Raw, Stream, Thinking
 from tests.providers.helpers import CHAT, MESSAGES, RESPONSES, call_chunk, calls, chunk, events, serving, sse, text
 
 STOP = chunk("stop")
