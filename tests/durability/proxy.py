@@ -11,6 +11,9 @@ class Proxy:
     def __init__(self, port):
         self.commits_to_hide = 0
         """So many of PostgreSQL's commits, about every other one, have their connection cut in place of the reply."""
+        self.flowing = asyncio.Event()
+        """Clear it, and the network is silent: connections stay open and nothing arrives."""
+        self.flowing.set()
         self._coin = random.Random(0)
         self._target, self._writers, self._refusing = port, set(), False
 
@@ -21,6 +24,7 @@ class Proxy:
 
     async def __aexit__(self, *_):
         self._server.close()
+        self.flowing.set()
         await self.cut()
 
     def reroute(self, address):
@@ -48,6 +52,7 @@ class Proxy:
                 if self.commits_to_hide and data.startswith(b"C\0\0\0\x0bCOMMIT\0") and self._coin.random() < 0.5:
                     self.commits_to_hide -= 1
                     break
+                await self.flowing.wait()
                 writer.write(data)
                 await writer.drain()
         self._writers.discard(writer)

@@ -88,6 +88,8 @@ async def test_a_workflow_that_is_reset_catches_up_with_the_store_and_repeats_no
 
     for job, run in runs.items():
         assert (await events_of(run))[-1].to_state == "completed", job
+        closing = (await histories(runtime, run))[-1].events[-1]
+        assert closing.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED, job
     assert (await runs["phase"].wait()).outcome.payload == ["phase/0.0", "phase/0.1", "one", "two", "phase/3.0"]
     assert [len(rig.ledger.effects(job)) for job in runs] == [4, 3, 3, 3, 4, 1]
 

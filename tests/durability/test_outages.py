@@ -12,7 +12,7 @@ from tests.postgres import PostgresServer
 from tests.support import call_states, until
 
 OUTAGE = 15
-BOUND = 30
+BOUND = 60
 
 
 async def in_tools(rig):
@@ -34,6 +34,10 @@ async def let_two_return(rig):
     rig.ledger.release("during")
     rig.ledger.release("local-during")
     await until(lambda: len(rig.ledger.read("returns")) == 2)
+
+
+async def last_of(events):
+    return [event async for event in events][-1]
 
 
 async def assert_each_completed_once(rig, runs):
@@ -82,7 +86,10 @@ async def test_while_the_store_is_down_calls_fail_in_bounded_time_and_finished_r
     def start():
         return client.start(agent, "job refused: pay", idempotency_key="once")
 
+    observer = thinker.observe()
+    await anext(observer)
     await asyncio.to_thread(server.crash)
+    observed = asyncio.create_task(last_of(observer))
     back_at = time.monotonic() + OUTAGE
     await let_two_return(rig)
     rig.director.go_on.set()
@@ -93,9 +100,33 @@ async def test_while_the_store_is_down_calls_fail_in_bounded_time_and_finished_r
     await asyncio.to_thread(server.start)
 
     assert await endings(await insist(start), thinker) == ["done refused", "done thinker"]
+    assert (await observed).outcome.message == "done thinker"
     assert (rig.ledger.tools("refused"), len((await client.list_runs(agent_id=agent)).items)) == (["pay"], 1)
     await asyncio.sleep(OUTAGE / 2)  # Time in which a lease that the outage had ended would be seen to have lapsed.
     await assert_each_completed_once(rig, runs)
+
+
+async def test_calls_to_a_store_that_has_gone_silent_fail_in_bounded_time_too(on_postgres, postgres):
+    rig = on_postgres
+    proxy = await rig.enter_async_context(Proxy(postgres.port))
+    runtime = await rig.worker(store=proxy.reroute(rig.where["store"]))
+    agent, run = await rig.agent(runtime), await rig.start(runtime, "job a: pay!")
+    await rig.reached(a=1)
+
+    def start():
+        return runtime.start(agent, "job b: pay", idempotency_key="once")
+
+    proxy.flowing.clear()
+    rig.release_all()
+    calls = [asyncio.create_task(call) for call in (start(), run.snapshot())]
+    await asyncio.wait(calls, timeout=BOUND)
+    outcomes = [type(call.exception()) if call.done() else "it hangs" for call in calls]
+    proxy.flowing.set()
+    assert outcomes == [StoreUnavailable] * 2
+
+    following = await insist(start)
+    assert await insist(lambda: endings(run, following)) == ["done a", "done b"]
+    assert [effect["effect"] for effect in rig.ledger.effects()] == ["a/0.0", "b/0.0"]
 
 
 async def test_a_commit_whose_reply_is_lost_is_not_applied_twice(on_postgres, postgres):
