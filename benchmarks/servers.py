@@ -1,7 +1,5 @@
 """The model server and the Temporal server that every system uses."""
 
-import asyncio
-import os
 import socket
 import subprocess
 import sys
@@ -10,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rowan_temporal.hosting.binary import find_temporal
-from rowan_temporal.hosting.embedded import HOST, SERVER_ENV, free_port, server_command
+from rowan_temporal.hosting.embedded import HOST, free_port
+from rowan_temporal.testing import TemporalServer
 
 
 @contextmanager
@@ -25,15 +23,14 @@ def model_server(folder: Path) -> Iterator[str]:
 @contextmanager
 def temporal_server(folder: Path) -> Iterator[str]:
     """Yields its address."""
-    port = free_port()
-    with _listening(server_command(asyncio.run(find_temporal()), port=port, db=folder / "temporal.db"), port, folder):
-        yield f"{HOST}:{port}"
+    with TemporalServer(folder / "temporal.db") as server:
+        yield server.address
 
 
 @contextmanager
 def _listening(command: list[str], port: int, folder: Path) -> Iterator[None]:
     path = folder / f"{port}.log"
-    with path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | SERVER_ENV) as child:
+    with path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as child:
         try:
             deadline = time.monotonic() + 30
             while not _accepts(port):

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 from ..domain.change import Change, Halt
 from ..domain.runs import RunRecord
 from ..domain.steps import Result
+from ..store.backend import Work
 from ..store.live import Watch
-from ..store.writer import Work
 from .workbench import Workbench
 
 # A step hears of a cancel on the live channel. This is only the safety net.

@@ -240,7 +240,7 @@ class EmbeddedServer:
         """Wait until the server answers from its database. False if there is none, or it ends first."""
         deadline = time.monotonic() + START_SECONDS
         while self._is_running():
-            if await _answers(self._ports.server):
+            if await answers(self._ports.server):
                 return True
             if time.monotonic() > deadline:
                 raise TemporalUnavailable(
@@ -265,7 +265,7 @@ class EmbeddedServer:
             fcntl.flock(self._turn, fcntl.LOCK_UN)
 
 
-async def _answers(port: int) -> bool:
+async def answers(port: int) -> bool:
     from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
     from temporalio.service import ConnectConfig, RPCError, ServiceClient
 

@@ -4,17 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..domain.errors import AgentNotFound
 from ..domain.runs import AgentRecord
 from ..domain.views import Page
+from .backend import Work
 from .blobs import Blobs
 from .database import Database, Row
 from .keys import Key, Keys
 from .listing import insert_labelled, read_page
 from .schema import agents, messages, settings
-from .writer import Work
 
 _BY_ID = agents.c.id == sa.bindparam("agent")
 _CLUSTER = sa.select(settings.c.value).where(settings.c.name == "cluster").scalar_subquery()
@@ -29,22 +28,22 @@ def found(rows: Sequence[Row], agent_id: str) -> AgentRecord:
     return AgentRecord.model_validate_json(rows[0].record)
 
 
-async def lock_agent(connection: AsyncConnection, agent_id: str) -> AgentRecord:
-    return found((await connection.execute(LOCK, {"agent": agent_id})).all(), agent_id)
+def lock_agent(connection: sa.Connection, agent_id: str) -> AgentRecord:
+    return found(connection.execute(LOCK, {"agent": agent_id}).all(), agent_id)
 
 
-async def insert_agent(connection: AsyncConnection, agent: AgentRecord) -> None:
+def insert_agent(connection: sa.Connection, agent: AgentRecord) -> None:
     row = {"id": agent.id, "parent_id": agent.parent_id, "record": agent.model_dump_json(exclude_defaults=True)}
-    await insert_labelled(connection, agents, row, {} if agent.parent_id else agent.metadata)
+    insert_labelled(connection, agents, row, {} if agent.parent_id else agent.metadata)
 
 
 def editing(agent_id: str, edit: Callable[[AgentRecord], Mapping[str, Any]]) -> Work:
     """Work that replaces the fields which `edit` returns."""
 
-    async def work(connection: AsyncConnection) -> None:
-        agent = await lock_agent(connection, agent_id)
+    def work(connection: sa.Connection) -> None:
+        agent = lock_agent(connection, agent_id)
         record = agent.model_copy(update=edit(agent)).model_dump_json(exclude_defaults=True)
-        await connection.execute(agents.update().where(agents.c.id == agent_id).values(record=record))
+        connection.execute(agents.update().where(agents.c.id == agent_id).values(record=record))
 
     return work
 
@@ -56,23 +55,23 @@ class Agents:
     async def create(self, agent: AgentRecord, config: dict[str, Any] | None, key: Key) -> tuple[str, str]:
         """The Agent's id and config token. `config` is the blob of its configuration, unless a provider keeps that."""
 
-        async def work(connection: AsyncConnection) -> tuple[str, str]:
-            if first := await self._keys.claim(connection, key, agent.id, agent.config_token):
+        def work(connection: sa.Connection) -> tuple[str, str]:
+            if first := self._keys.claim(connection, key, agent.id, agent.config_token):
                 return first.owner, first.token
-            await insert_agent(connection, agent)
+            insert_agent(connection, agent)
             if config:
-                await connection.execute(self._blobs.insert, config)
+                connection.execute(self._blobs.insert, config)
             return agent.id, agent.config_token
 
         return await self._db.transact(work)
 
     async def configure(self, agent_id: str, fields: dict[str, Any], config: dict[str, Any] | None, key: Key) -> str:
-        async def work(connection: AsyncConnection) -> str:
-            if first := await self._keys.claim(connection, key, agent_id, fields["config_token"]):
+        def work(connection: sa.Connection) -> str:
+            if first := self._keys.claim(connection, key, agent_id, fields["config_token"]):
                 return str(first.token)
-            await editing(agent_id, lambda _: fields)(connection)
+            editing(agent_id, lambda _: fields)(connection)
             if config:
-                await connection.execute(self._blobs.insert, config)
+                connection.execute(self._blobs.insert, config)
             return str(fields["config_token"])
 
         return await self._db.transact(work)

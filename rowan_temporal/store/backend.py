@@ -1,12 +1,14 @@
 """What differs between databases. Everything else in the store is written once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Protocol
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+Work = Callable[[sa.Connection], Any]
 
 
 class Transport(Protocol):
@@ -40,6 +42,10 @@ class Store(ABC):
     @abstractmethod
     def engine(self, *, reading: bool) -> AsyncEngine: ...
 
+    async def attach(self, connection: AsyncConnection) -> Callable[[Work], Awaitable[Any]]:
+        """A function that does a piece of work on this connection, without blocking the event loop."""
+        return connection.run_sync
+
     @abstractmethod
     def insert(self, table: sa.Table) -> Any:
         """An INSERT that takes ON CONFLICT."""
@@ -48,7 +54,7 @@ class Store(ABC):
     def is_outage(self, error: BaseException) -> bool: ...
 
     @abstractmethod
-    async def before_reading(self, connection: AsyncConnection) -> None:
+    def before_reading(self, connection: sa.Connection) -> None:
         """Prepare a write transaction that reads before it writes."""
 
     @abstractmethod

@@ -10,16 +10,18 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..domain.errors import RuntimeClosed, StoreUnavailable
 from ..domain.values import redact
 from . import migrate, schema
-from .backend import Store
+from .backend import Store, Work
 from .live import Live
-from .writer import Job, Work, Writer
+from .session import Session
+from .writer import Job, Writer
 
 log = logging.getLogger("rowan_temporal")
+
+READERS = 3
 
 T = TypeVar("T")
 Row = sa.Row[*tuple[Any, ...]]
@@ -54,7 +56,9 @@ class Database:
             self._reader, self._engine = store.engine(reading=True), store.engine(reading=False)
         except OSError as error:
             raise self._unavailable(error) from None
-        self._writer = Writer(store, self._engine, self._is_outage)
+        self._writer = Writer(store, Session(store, self._engine, self._is_outage), self._is_outage)
+        self._readers = [Session(store, self._reader, self._is_outage) for _ in range(READERS)]
+        self._free = asyncio.Semaphore(READERS)
         self._reads: set[asyncio.Task[Any]] = set()
 
     async def open(self) -> None:
@@ -84,6 +88,7 @@ class Database:
         with contextlib.suppress(Exception):
             async with asyncio.timeout(5):
                 await asyncio.gather(self._writer.close(), *self._reads, return_exceptions=True)
+                await asyncio.gather(*(session.close() for session in self._readers))
                 await self._reader.dispose()
                 await self._engine.dispose()
 
@@ -97,8 +102,13 @@ class Database:
 
     async def read(self, query: sa.Executable, **parameters: Any) -> Sequence[Row]:
         async def fetch() -> Sequence[Row]:
-            async with self._reader.connect() as connection:
-                return (await connection.execute(query, parameters)).all()
+            async with self._free:
+                session = self._readers.pop()
+                try:
+                    rows: Sequence[Row] = await session.run(lambda c: c.execute(query, parameters).all())
+                    return rows
+                finally:
+                    self._readers.append(session)
 
         def attempt() -> Awaitable[Sequence[Row]]:
             # Cancelling a query would cost its connection, so it runs on in a task of its own.
@@ -124,7 +134,7 @@ class Database:
         """An outage may hide a commit that went through, so every write must be safe to repeat."""
         return await self.retrying(lambda: self._writer.submit(Job(rows, before, after)))
 
-    async def transact(self, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
+    async def transact(self, work: Callable[[sa.Connection], T]) -> T:
         result: T = await self.write({}, before=work)
         return result
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..domain.events import Durable, cursor_of
 from ..domain.messages import Message
@@ -89,15 +88,15 @@ def _event(row: Row, body: dict[str, Any], said: dict[str, Message]) -> Durable 
     return _durable().validate_python({**body, **head, "metadata": json.loads(metadata)[0]})
 
 
-async def _place(connection: AsyncConnection) -> None:
+def _place(connection: sa.Connection) -> None:
     """Number the entries that have committed, after all that were numbered before. A late commit gets a late place."""
     counter = settings.c.name == "position"
-    last = int(await connection.scalar(sa.select(settings.c.value).where(counter).with_for_update()) or 0)
+    last = int(connection.scalar(sa.select(settings.c.value).where(counter).with_for_update()) or 0)
     ids = _UNPLACED.limit(20 * PAGE).subquery()
     ranked = sa.select(ids.c.id, sa.func.row_number().over(order_by=ids.c.id).label("rank")).subquery()
     place = ranked.c.rank + sa.literal(last, sa.BigInteger)
-    placed = await connection.execute(journal.update().where(journal.c.id == ranked.c.id).values(position=place))
-    await connection.execute(settings.update().where(counter).values(value=str(last + placed.rowcount)))
+    placed = connection.execute(journal.update().where(journal.c.id == ranked.c.id).values(position=place))
+    connection.execute(settings.update().where(counter).values(value=str(last + placed.rowcount)))
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..domain.errors import IdempotencyConflict
 from ..domain.values import checked_key, digest, new_id
@@ -32,10 +31,10 @@ class Keys:
     def __init__(self, db: Database) -> None:
         self._claim = db.store.insert(keys).on_conflict_do_nothing().returning(keys.c.owner)
 
-    async def claim(self, connection: AsyncConnection, key: Key, owner: str, token: str | None = None) -> Row | None:
+    def claim(self, connection: sa.Connection, key: Key, owner: str, token: str | None = None) -> Row | None:
         """`None` if the key is new. Else the first request's `owner`, the record that it made, and config `token`."""
-        if await connection.scalar(self._claim, {**key._asdict(), "owner": owner, "token": token}):
+        if connection.scalar(self._claim, {**key._asdict(), "owner": owner, "token": token}):
             return None
-        first = (await connection.execute(sa.select(keys).where(keys.c.key == key.key))).one()
+        first = connection.execute(sa.select(keys).where(keys.c.key == key.key)).one()
         key.check(first.request, first.owner)
         return first

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..domain.errors import StoreUnavailable
 from ..domain.values import new_id, now
@@ -87,10 +86,10 @@ class Vigil:
     async def lapsed(self) -> bool:
         """Call it about twice a second."""
 
-        async def look(connection: AsyncConnection) -> float | None:
+        def look(connection: sa.Connection) -> float | None:
             # As a write, since the holder cannot renew while the store takes only reads.
             touch = leases.update().where(leases.c.worker == self.worker).values(worker=self.worker)
-            beat: float | None = await connection.scalar(touch.returning(leases.c.beat))
+            beat: float | None = connection.scalar(touch.returning(leases.c.beat))
             return beat
 
         beat, moment = await self._db.transact(look), time.monotonic()

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..domain.errors import InvalidArgument, InvalidCursor
 from ..domain.values import digest
@@ -18,13 +17,13 @@ def _label(table: sa.Table, key: str, value: Any) -> str:
     return digest(table.name, key, int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-async def insert_labelled(
-    connection: AsyncConnection, table: sa.Table, row: dict[str, Any], metadata: Mapping[str, Any]
+def insert_labelled(
+    connection: sa.Connection, table: sa.Table, row: dict[str, Any], metadata: Mapping[str, Any]
 ) -> None:
-    number = (await connection.execute(table.insert(), row)).inserted_primary_key
+    number = connection.execute(table.insert(), row).inserted_primary_key
     if number and metadata:
         rows = [{"label": _label(table, *item), "number": number[0], "owner": row["id"]} for item in metadata.items()]
-        await connection.execute(labels.insert(), rows)
+        connection.execute(labels.insert(), rows)
 
 
 async def read_page(

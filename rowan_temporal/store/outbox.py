@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..domain.errors import TemporalUnavailable
 from ..domain.runs import REDELIVER_AFTER
@@ -29,8 +28,8 @@ class Outbox:
         if not await self._db.read(_DUE, now=now()):
             return []
 
-        async def work(connection: AsyncConnection) -> Sequence[str]:
-            return (await connection.scalars(_CLAIM, {"now": now(), "due": now() + REDELIVER_AFTER})).all()
+        def work(connection: sa.Connection) -> Sequence[str]:
+            return connection.scalars(_CLAIM, {"now": now(), "due": now() + REDELIVER_AFTER}).all()
 
         return await self._db.transact(work)
 
@@ -51,16 +50,16 @@ class Outbox:
         if await self._db.setting("cluster") == cluster:
             return
 
-        async def work(connection: AsyncConnection) -> None:
+        def work(connection: sa.Connection) -> None:
             row = settings.c.name == "cluster"
-            bound = await connection.scalar(sa.select(settings.c.value).where(row).with_for_update())
-            if bound != cluster and not adopt and await connection.scalar(_UNFINISHED):
+            bound = connection.scalar(sa.select(settings.c.value).where(row).with_for_update())
+            if bound != cluster and not adopt and connection.scalar(_UNFINISHED):
                 raise TemporalUnavailable(
                     f"This store has unfinished Runs in the Temporal namespace {bound}, and this is {cluster}. "
                     "Connect to that one. If it is gone for good, pass adopt=True once: Runs that were under way "
                     "there then fail with runtime_interrupted."
                 )
-            await connection.execute(settings.update().where(row).values(value=cluster))
-            await connection.execute(runs.update().where(runs.c.due.is_not(None)).values(due=0))
+            connection.execute(settings.update().where(row).values(value=cluster))
+            connection.execute(runs.update().where(runs.c.due.is_not(None)).values(due=0))
 
         await self._db.transact(work)

@@ -51,7 +51,7 @@ class PostgresStore(Store):
             "postgresql+asyncpg://",
             async_creator=self._open,
             isolation_level="AUTOCOMMIT" if reading else "READ COMMITTED",
-            pool_size=4,
+            pool_size=5,
             max_overflow=0,
             pool_timeout=10,
             hide_parameters=True,
@@ -68,7 +68,7 @@ class PostgresStore(Store):
         lost = OSError | asyncpg.InterfaceError | asyncpg.InternalClientError
         return isinstance(error, lost) or (getattr(error, "sqlstate", None) or "").startswith(_OUTAGES)
 
-    async def before_reading(self, connection: AsyncConnection) -> None:
+    def before_reading(self, connection: sa.Connection) -> None:
         """Row locks do the work here."""
 
     async def lock_schema(self, connection: AsyncConnection) -> None:

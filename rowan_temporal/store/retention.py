@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..domain.errors import InvalidArgument, RunStateConflict
 from ..domain.messages import Message
@@ -31,14 +30,14 @@ class Retention:
             blobs.c.owner == source_id, blobs.c.digest == fork.config_token
         )
 
-        async def work(connection: AsyncConnection) -> str:
-            await lock_agent(connection, source_id)
-            if first := await self._keys.claim(connection, key, fork.id):
+        def work(connection: sa.Connection) -> str:
+            lock_agent(connection, source_id)
+            if first := self._keys.claim(connection, key, fork.id):
                 return str(first.owner)
-            await insert_agent(connection, fork)
-            await connection.execute(blobs.insert().from_select(list(blobs.c), config))
+            insert_agent(connection, fork)
+            connection.execute(blobs.insert().from_select(list(blobs.c), config))
             if rows:
-                await connection.execute(messages.insert(), rows)
+                connection.execute(messages.insert(), rows)
             return fork.id
 
         return await self._db.transact(work)
@@ -48,14 +47,14 @@ class Retention:
         family = sa.select(agents.c.id).where((agents.c.id == agent_id) | (agents.c.parent_id == agent_id))
         owned = sa.select(runs.c.id).where(runs.c.agent_id.in_(family))
 
-        async def work(connection: AsyncConnection) -> list[str]:
-            if (await lock_agent(connection, agent_id)).parent_id:
+        def work(connection: sa.Connection) -> list[str]:
+            if (lock_agent(connection, agent_id)).parent_id:
                 raise InvalidArgument(f"{agent_id} is a sub-agent. It is deleted along with its parent.")
-            if busy := await connection.scalar(owned.where(runs.c.finished_at.is_(None)).limit(1)):
+            if busy := connection.scalar(owned.where(runs.c.finished_at.is_(None)).limit(1)):
                 raise RunStateConflict(f"Run {busy} is unfinished. Wait for it or cancel it, then delete its Agent.")
-            deleted = list(await connection.scalars(family))
-            await _erase_runs(connection, owned.correlate(None))
-            await _erase_agents(connection, family.correlate(None))
+            deleted = list(connection.scalars(family))
+            _erase_runs(connection, owned.correlate(None))
+            _erase_agents(connection, family.correlate(None))
             return deleted
 
         deleted = await self._db.transact(work)
@@ -76,22 +75,22 @@ class Retention:
         return count
 
 
-async def _prune(spent: Sequence[RunRecord], connection: AsyncConnection) -> None:
-    await _erase_runs(connection, [run.id for run in spent])
-    await _erase_agents(connection, [run.agent_id for run in spent if run.parent])
+def _prune(spent: Sequence[RunRecord], connection: sa.Connection) -> None:
+    _erase_runs(connection, [run.id for run in spent])
+    _erase_agents(connection, [run.agent_id for run in spent if run.parent])
     for run in spent:
         own = messages.c.seq.between(run.first_seq + 1, run.seq) & (messages.c.agent_id == run.agent_id)
-        await connection.execute(messages.delete().where(own, messages.c.branch != ""))
+        connection.execute(messages.delete().where(own, messages.c.branch != ""))
 
 
-async def _erase_runs(connection: AsyncConnection, ids: Any) -> None:
-    await _erase(connection, ids, journal.c.run_id, runs.c.id)
+def _erase_runs(connection: sa.Connection, ids: Any) -> None:
+    _erase(connection, ids, journal.c.run_id, runs.c.id)
 
 
-async def _erase_agents(connection: AsyncConnection, ids: Any) -> None:
-    await _erase(connection, ids, messages.c.agent_id, agents.c.id)
+def _erase_agents(connection: sa.Connection, ids: Any) -> None:
+    _erase(connection, ids, messages.c.agent_id, agents.c.id)
 
 
-async def _erase(connection: AsyncConnection, ids: Any, *columns: sa.Column[str]) -> None:
+def _erase(connection: sa.Connection, ids: Any, *columns: sa.Column[str]) -> None:
     for column in (blobs.c.owner, keys.c.owner, labels.c.owner, state.c.owner, *columns):
-        await connection.execute(column.table.delete().where(column.in_(ids)))
+        connection.execute(column.table.delete().where(column.in_(ids)))

@@ -1,6 +1,7 @@
 """Runs: admitting them to their Agent's queue, and committing changes to them."""
 
 import asyncio
+import functools
 import json
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -8,7 +9,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 from pydantic_core import to_json
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..domain.change import Change
 from ..domain.errors import InvalidArgument, RunNotFound, TemporalUnavailable
@@ -16,13 +16,13 @@ from ..domain.lru import Lru
 from ..domain.runs import REDELIVER_AFTER, AgentRecord, RunRecord
 from ..domain.values import now
 from ..domain.views import Page, RunSnapshot
-from .agents import LOCK, found, insert_agent
+from .agents import LOCK, found, insert_agent, lock_agent
+from .backend import Work
 from .database import Database, Row
 from .keys import Key, Keys
 from .listing import insert_labelled, read_page
 from .messages import Messages, message_row
 from .schema import journal, messages, runs
-from .writer import Work
 
 T = TypeVar("T")
 MAX_CONFLICTS = 200
@@ -81,23 +81,23 @@ class Runs:
         change = Change(run, now())
         change.admit()
 
-        async def work(connection: AsyncConnection) -> tuple[Admission, Stored | None]:
-            rows = [] if fresh else (await connection.execute(LOCK, {"agent": run.agent_id})).all()
+        def work(connection: sa.Connection) -> tuple[Admission, Stored | None]:
+            rows = [] if fresh else connection.execute(LOCK, {"agent": run.agent_id}).all()
             agent = fresh or found(rows, run.agent_id)
             if agent.parent_id and not fresh:
                 raise InvalidArgument(f"{agent.id} is a sub-agent, and takes work only from its parent's Run.")
             if cluster and rows[0].cluster != cluster:
                 raise TemporalUnavailable("This store has moved to another Temporal cluster. Connect to that one.")
-            if first := await self._keys.claim(connection, key, run.id):
+            if first := self._keys.claim(connection, key, run.id):
                 return Admission(first.owner, agent, False), None
             if fresh:
-                await insert_agent(connection, fresh)
-            is_head = not await connection.scalar(_HEAD, {"agent": agent.id})
+                insert_agent(connection, fresh)
+            is_head = not connection.scalar(_HEAD, {"agent": agent.id})
             stored = Stored(run.version, _record(run), to_json([run.metadata, agent.metadata]).decode())
             due = change.now + REDELIVER_AFTER if is_head else None
             row = {"id": run.id, "agent_id": agent.id, "state": run.state, "due": due, **stored._asdict()}
-            await insert_labelled(connection, runs, row, {} if run.parent else run.metadata)
-            await connection.execute(_APPEND, _entries(change))
+            insert_labelled(connection, runs, row, {} if run.parent else run.metadata)
+            connection.execute(_APPEND, _entries(change))
             return Admission(run.id, agent, is_head), stored
 
         admission, stored = await self._db.transact(work)
@@ -160,11 +160,11 @@ class Runs:
         else:
             update, row = (_MOVE, {**row, "state": run.state}) if moved else (_UPDATE, row)
 
-        async def prepare(connection: AsyncConnection) -> None:
-            await (also(connection) if also else connection.execute(LOCK, {"agent": run.agent_id}))
+        def prepare(connection: sa.Connection) -> None:
+            (also or functools.partial(lock_agent, agent_id=run.agent_id))(connection)
 
-        async def promote(connection: AsyncConnection) -> Any:
-            return await connection.scalar(_PROMOTE, {"agent": run.agent_id, "due": change.now + REDELIVER_AFTER})
+        def promote(connection: sa.Connection) -> Any:
+            return connection.scalar(_PROMOTE, {"agent": run.agent_id, "due": change.now + REDELIVER_AFTER})
 
         said = [message_row(run.agent_id, message) for message in change.messages]
         try:

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from ..domain.runs import SourcePin
 from .blobs import Blobs, blob_row
@@ -33,9 +32,9 @@ class Sources:
             .returning(sources)
         )
 
-        async def work(connection: AsyncConnection) -> SourcePin:
-            await connection.execute(self._blobs.insert, blob)
-            return SourcePin(**(await connection.execute(upsert)).one()._asdict())
+        def work(connection: sa.Connection) -> SourcePin:
+            connection.execute(self._blobs.insert, blob)
+            return SourcePin(**connection.execute(upsert).one()._asdict())
 
         return await self._db.transact(work)
 

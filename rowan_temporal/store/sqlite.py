@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,7 +16,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 
 from ..domain.values import digest
 from . import schema
-from .backend import Hold, Store, Transport
+from .backend import Hold, Store, Transport, Work
 from .sockets import SocketTransport
 
 BUSY_SECONDS = 4
@@ -43,7 +43,7 @@ class SqliteStore(Store):
         engine = create_async_engine(
             sa.URL.create("sqlite+aiosqlite", database=str(self.path)),
             connect_args={"timeout": BUSY_SECONDS, "isolation_level": "IMMEDIATE"},
-            pool_size=2,
+            pool_size=5,
             max_overflow=0,
             hide_parameters=True,
             **options,
@@ -56,18 +56,35 @@ class SqliteStore(Store):
 
         return engine
 
+    async def attach(self, connection: AsyncConnection) -> Callable[[Work], Awaitable[Any]]:
+        """The whole piece of work goes to aiosqlite's thread at once.
+
+        Statement by statement, each costs three or four trips there, and a busy event loop would hold the write lock.
+        aiosqlite has no public way to do this, which is why its version is bounded.
+        """
+        driver: Any = (await connection.get_raw_connection()).driver_connection
+        engine = sa.create_engine(
+            "sqlite://",
+            creator=lambda: driver._conn,
+            poolclass=sa.StaticPool,
+            pool_reset_on_return=None,
+            hide_parameters=True,
+        )
+        direct = await driver._execute(engine.connect)
+        return lambda work: driver._execute(work, direct)
+
     def insert(self, table: sa.Table) -> Any:
         return sqlite.insert(table)
 
     def is_outage(self, error: BaseException) -> bool:
         return isinstance(error, OSError) or type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
 
-    async def before_reading(self, connection: AsyncConnection) -> None:
-        await connection.exec_driver_sql("BEGIN IMMEDIATE")
+    def before_reading(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     async def lock_schema(self, connection: AsyncConnection) -> None:
         await connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-        await self.before_reading(connection)
+        await connection.run_sync(self.before_reading)
 
     async def scrub(self, connection: AsyncConnection) -> None:
         await connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -2,18 +2,17 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from .backend import Store
+from .backend import Store, Work
+from .session import Session
 
 MAX_BATCH = 100
-
-Work = Callable[[AsyncConnection], Awaitable[Any]]
 
 
 @dataclass
@@ -27,11 +26,10 @@ class Job:
 
 
 class Writer:
-    def __init__(self, store: Store, engine: AsyncEngine, is_outage: Callable[[BaseException], bool]) -> None:
-        self._store, self._engine, self._is_outage = store, engine, is_outage
+    def __init__(self, store: Store, session: Session, is_outage: Callable[[BaseException], bool]) -> None:
+        self._store, self._session, self._is_outage = store, session, is_outage
         self._queue: list[Job] = []
         self._task: asyncio.Task[None] | None = None
-        self._connection: AsyncConnection | None = None
 
     async def submit(self, job: Job) -> Any:
         """What `after` returned, or else `before`. A caller that is cancelled does not take its job back."""
@@ -43,7 +41,7 @@ class Writer:
     async def close(self) -> None:
         if self._task:
             await self._task
-        await self._disconnect()
+        await self._session.close()
 
     async def _drain(self) -> None:
         try:
@@ -56,19 +54,15 @@ class Writer:
                     for job in waiting:
                         if not job.done.done():
                             job.done.set_exception(outage)
-                    await self._disconnect()
         finally:
             self._task = None
 
     async def _settle(self, batch: list[Job]) -> None:
-        connection = self._connection = self._connection or await self._engine.connect()
         try:
-            results = await self._apply(connection, batch)
-            await connection.commit()
+            results = await self._session.run(functools.partial(self._transaction, batch))
         except Exception as error:
             if self._is_outage(error):
                 raise
-            await connection.rollback()
             if len(batch) > 1:  # Find the job at fault, and spare the others.
                 await self._settle(batch[: len(batch) // 2])
                 await self._settle(batch[len(batch) // 2 :])
@@ -79,23 +73,16 @@ class Writer:
                 if not job.done.done():
                     job.done.set_result(result)
 
-    async def _apply(self, connection: AsyncConnection, batch: list[Job]) -> list[Any]:
-        if any(job.before for job in batch):
-            await self._store.before_reading(connection)
-        results = [await job.before(connection) if job.before else None for job in batch]
+    def _transaction(self, batch: list[Job], connection: sa.Connection) -> list[Any]:
         shared: dict[sa.Executable, list[dict[str, Any]]] = {}
         for job in batch:
             for statement, rows in job.rows.items():
                 shared.setdefault(statement, []).extend(rows)
-        for statement, rows in shared.items():
-            if rows:
-                await connection.execute(statement, rows)
-        return [
-            await job.after(connection) if job.after else result for job, result in zip(batch, results, strict=True)
-        ]
-
-    async def _disconnect(self) -> None:
-        if connection := self._connection:
-            self._connection = None
-            await connection.invalidate()
-            await connection.close()
+        with connection.begin():
+            if any(job.before for job in batch):
+                self._store.before_reading(connection)
+            results = [job.before(connection) if job.before else None for job in batch]
+            for statement, rows in shared.items():
+                if rows:
+                    connection.execute(statement, rows)
+            return [job.after(connection) if job.after else first for job, first in zip(batch, results, strict=True)]

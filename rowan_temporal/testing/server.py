@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import socket
 import subprocess
 import tempfile
 import time
@@ -12,9 +11,7 @@ from typing import Self
 
 from ..domain.errors import TemporalUnavailable
 from ..hosting.binary import find_temporal
-from ..hosting.embedded import HOST, SERVER_ENV, free_port, server_command
-
-START_SECONDS = 60
+from ..hosting.embedded import HOST, SERVER_ENV, START_SECONDS, answers, free_port, server_command
 
 
 class TemporalServer:
@@ -30,17 +27,18 @@ class TemporalServer:
 
     def start(self) -> None:
         with ThreadPoolExecutor(1) as thread:  # The caller may be inside an event loop.
-            binary = thread.submit(lambda: asyncio.run(find_temporal())).result()
-        command = server_command(binary, port=self._port, db=self._database, ui_port=self._ui_port)
+            thread.submit(lambda: asyncio.run(self._start())).result()
+
+    async def _start(self) -> None:
+        command = server_command(await find_temporal(), port=self._port, db=self._database, ui_port=self._ui_port)
         log = Path(self._folder.name, "server.log")
         with log.open("wb") as output:
             self.process = subprocess.Popen(command, stdout=output, stderr=output, env={**os.environ, **SERVER_ENV})
         deadline = time.monotonic() + START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
-            with socket.socket() as probe:
-                if probe.connect_ex((HOST, self._port)) == 0:
-                    return
-            time.sleep(0.01)
+            if await answers(self._port):
+                return
+            await asyncio.sleep(0.02)
         self.kill()
         raise TemporalUnavailable(f"The test server did not start: {log.read_text(errors='replace')[-1000:]}")
 
