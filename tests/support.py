@@ -4,10 +4,12 @@ import asyncio
 import inspect
 
 import asyncpg
+import pytest
 from temporalio.api.enums.v1 import EventType
 
 from rowan_temporal import PostgresStore
 
+on_one_store = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 VIEW = {"agents": ["test"], "tools": ["test"], "skills": ["test"], "phases": ["test"]}
 
 

@@ -8,7 +8,7 @@ import time
 import httpx
 
 from benchmarks.scale.rig import Rig, complete, cpu_seconds, resident_mb, start
-from rowan_temporal import Run
+from rowan_temporal import AgentRuntime, Run
 from tests.support import histories
 
 
@@ -19,20 +19,22 @@ async def streams(rig: Rig, count: int = 500) -> dict:
         async with await rig.open(rig.store(kind)) as runtime, httpx.AsyncClient() as http:
             await complete(runtime, rig.config(steps=2))
             calls = (await http.get(f"{rig.model}/count")).json()
-
-            async def timed() -> float:
-                began = time.perf_counter()
-                await complete(runtime, rig.config(steps=2, chunks=20, gap_ms=100))
-                return time.perf_counter() - began - 6
-
-            added = await asyncio.gather(*(timed() for _ in range(count)))
+            added, runs = zip(*await asyncio.gather(*(_timed(rig, runtime) for _ in range(count))), strict=True)
+            events = [event for run in runs for event in (await histories(runtime, run))[0].events]
             figures[kind] = {
                 "median added s": round(statistics.median(added), 1),
                 "most added s": round(max(added), 1),
                 "repeated model calls": (await http.get(f"{rig.model}/count")).json() - calls - 3 * count,
+                "heartbeat timeouts": sum(e.activity_task_started_event_attributes.attempt > 1 for e in events),
                 "worker MB": resident_mb(os.getpid()),
             }
     return figures
+
+
+async def _timed(rig: Rig, runtime: AgentRuntime) -> tuple[float, Run]:
+    began = time.perf_counter()
+    run = await complete(runtime, rig.config(steps=2, chunks=20, gap_ms=100))
+    return time.perf_counter() - began - 6, run
 
 
 async def waiting(rig: Rig, count: int = 10_000) -> dict:

@@ -20,6 +20,8 @@ from ..workflows import display, payloads
 
 RPC_SECONDS = 5.0
 QUERY_SECONDS = 2.0
+STARTS_AT_ONCE = 4
+"""A burst of new Runs waits here. In the server's queue it would hold up the heartbeats of those under way."""
 _OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
@@ -29,12 +31,17 @@ class Engine:
         self.eager = False
         """Whether this process has a worker that can take a new workflow's first task directly."""
         self._indexed = indexed
+        self._turns = asyncio.Semaphore(STARTS_AT_ONCE)
+        self._starting: set[str] = set()
 
     async def start(self, run: RunRecord, agent: AgentRecord) -> bool:
         """False if the Run has, or had, a workflow already."""
         labels = Labels(agent_id=agent.id, definition=agent.definition or "assistant", indexed=self._indexed)
+        if run.id in self._starting:
+            return True
+        self._starting.add(run.id)
         try:
-            async with self._call():
+            async with self._turns, self._call():
                 await self.client.start_workflow(
                     WORKFLOW,
                     payloads.pack(Position(labels=labels), run.id),
@@ -47,6 +54,8 @@ class Engine:
                 )
         except WorkflowAlreadyStartedError:
             return False
+        finally:
+            self._starting.discard(run.id)
         return True
 
     async def signal(self, workflow_id: str, name: str, *args: Any) -> None:

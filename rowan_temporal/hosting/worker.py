@@ -24,6 +24,9 @@ from .runner import RunRunner
 
 log = logging.getLogger("rowan_temporal")
 
+TASKS_AT_ONCE = 24
+"""Workflow tasks. A worker that takes more accepts activities faster than it starts them, and they time out in its
+queue. Under `local` placement a task lasts as long as its model calls, so the limit does not apply."""
 RELEASE_EVERY = 60
 COMMIT_SECONDS = 4
 """After the grace period, how long stopped tools have to record that."""
@@ -78,7 +81,9 @@ class Executor:
                 workflow_task_executor=self._threads,
                 max_concurrent_activities=options.max_steps,
                 max_concurrent_local_activities=options.max_steps,
-                max_concurrent_workflow_tasks=options.max_cached_runs,
+                max_concurrent_workflow_tasks=options.max_cached_runs
+                if services.placement == "local"
+                else TASKS_AT_ONCE,
                 max_cached_workflows=options.max_cached_runs,
                 # With the defaults, a Run whose worker was killed would wait ten seconds more for another.
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),

@@ -192,7 +192,9 @@ def without_markers(request):
     return json.dumps(body), json.dumps(turns).rstrip("]}")
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize(
+    ("protocol", "store"), [*itertools.product(PROTOCOLS, ["sqlite"]), (PROTOCOLS[0], "postgres")], indirect=["store"]
+)
 async def test_the_prefix_is_byte_stable_over_twenty_steps_a_restart_a_phase_and_a_second_run(
     open_runtime, model, protocol
 ):

@@ -4,7 +4,7 @@ import threading
 import asyncpg
 import pytest
 
-from rowan_temporal import ConsumerAlreadyActive, InvalidCursor, PostgresStore
+from rowan_temporal import ConsumerAlreadyActive, InvalidCursor
 from rowan_temporal.testing import Call, Drop, Pause, Stream, Thinking
 from tests.support import ask, events_of, location, make_agent, until
 
@@ -121,9 +121,9 @@ async def test_a_callback_that_raises_gets_the_same_event_again(runtime, model):
     assert got == [ids[0], ids[1], ids[1], *ids[1:]]
 
 
-async def test_a_consumer_sees_a_transaction_that_commits_after_a_later_one(postgres, open_runtime, model):
-    store = PostgresStore(postgres.new_database())
-    early, late = [await open_runtime(store=store, worker=False) for _ in range(2)]
+@pytest.mark.parametrize("store", ["postgres"], indirect=True)
+async def test_a_consumer_sees_a_transaction_that_commits_after_a_later_one(store, open_runtime, model):
+    early, late = [await open_runtime(worker=False) for _ in range(2)]
     slow, quick = [await each.start(await make_agent(each, model), "x") for each in (early, late)]
     got = []
     consumer = await late.consume(

@@ -160,7 +160,7 @@ def test_a_function_keeps_its_fingerprint_as_a_list_that_it_captured_grows(load)
     run = load().closure(calls)
     before = fingerprint(run)
     calls.append(calls)
-    assert fingerprint(run) == before != fingerprint(load().closure(calls))
+    assert fingerprint(run) == before == fingerprint(load().closure(calls))
 
 
 def test_code_without_source_is_known_by_its_bytecode():

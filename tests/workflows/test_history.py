@@ -12,7 +12,7 @@ from rowan_temporal import InMemoryStore, Phase, RowanPlugin, tool
 from rowan_temporal.testing import Call, ScriptedModel
 from rowan_temporal.workflows import run as run_workflow
 from rowan_temporal.workflows import visit
-from tests.support import ask, events_of, histories, load, make_agent, until
+from tests.support import ask, events_of, histories, load, make_agent, on_one_store, until
 from tests.workflows.recorded import FLOWS, RESOURCES
 
 
@@ -26,8 +26,9 @@ def short_histories(monkeypatch):
     monkeypatch.setattr(visit, "CONTINUE_AT_EVENTS", 12)
 
 
-async def test_300_steps_with_8_kb_results_keep_under_1_mb_of_history_and_replay(open_runtime):
-    runtime, left = await open_runtime(store=InMemoryStore()), iter(range(300, -1, -1))
+@on_one_store
+async def test_300_steps_with_8_kb_results_keep_under_1_mb_of_history_and_replay(runtime):
+    left = iter(range(300, -1, -1))
     with ScriptedModel(respond=lambda call: Call("work") if next(left) else "done", record=False) as model:
         agent = await make_agent(
             runtime, model.config(context_window=10**8), tools=[tool(name="work")(lambda: "x" * 8192)]
@@ -134,8 +135,9 @@ async def test_editing_a_code_phase_that_has_ended_blocks_nothing(open_runtime, 
     assert (await second.run(run.id).wait()).outcome.message == "done"
 
 
+@on_one_store
 async def test_the_committed_histories_replay_and_a_changed_phase_does_not(open_runtime):
-    runtime = await open_runtime(store=InMemoryStore(), worker=False)
+    runtime = await open_runtime(worker=False)
     await load(runtime, **RESOURCES)
     recorded = {
         path.name.partition(".")[0]: WorkflowHistory.from_json(
