@@ -12,7 +12,7 @@ from ..domain.hooks import PhaseEvent
 from ..domain.messages import ImagePart, Message, Part, TextPart, ToolCallPart, ToolResultPart
 from ..domain.runs import RunRecord
 from ..domain.steps import Compact, Faulted, InPhase, Overflow, Replied, Result
-from ..domain.values import as_text, now
+from ..domain.values import as_text
 from ..providers import Endpoint, ModelError, ModelRequest, Reply, Turn
 from ..resources import prompts
 from ..resources.snapshot import Snapshot
@@ -34,25 +34,6 @@ class Portion:
     transcript: str
     limit: int
     is_last: bool
-
-
-async def authorise(step: Step, run: RunRecord, *, steers: bool) -> RunRecord:
-    """Check the limits before money is spent, and let steering in. Mostly there is nothing to write."""
-    if run.state == "running" and not (
-        run.blocked_on or (steers and run.steering) or run.exhausted(now(), spending=True)
-    ):
-        return run
-
-    def edit(change: Change) -> RunRecord:
-        change.proceed()
-        if change.within_limits(spending=True) and steers:
-            change.apply_steering()
-        return change.run
-
-    run = await step.bench.runs.change(step.run_id, edit)
-    if run.ending:
-        raise Halt
-    return run
 
 
 async def is_due(bench: Workbench, endpoint: Endpoint, size: int) -> bool:
@@ -111,7 +92,7 @@ async def compact(step: Step, request: Compact) -> Result:
         event = PhaseEvent(**identity(run), phase="compact")
         await bench.extensions.tell("before_phase", event)
         try:
-            reply = await _summarise(step, await authorise(step, run, steers=False), snapshot, portion)
+            reply = await _summarise(step, await step.authorise(run, steers=False), snapshot, portion)
         except ModelError as error:
             smaller = min(portion.limit, len(portion.transcript) // CHARS_PER_TOKEN * 8 // 5) // 2
             failure = failure_of(error)

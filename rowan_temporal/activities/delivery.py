@@ -19,7 +19,7 @@ from ..domain.change import Change, Halt
 from ..domain.errors import RunNotFound, RuntimeClosed
 from ..store.database import outlast_outages
 from ..workflows import payloads
-from . import compaction, ending, model_step, phases, questions, tool_step
+from . import beginning, compaction, ending, model_step, phases, questions, tool_step
 from .step import Leaving, Step
 from .workbench import Lacking, Workbench
 
@@ -34,7 +34,7 @@ _BENIGN = ApplicationErrorCategory.BENIGN
 Handler = Callable[[Step, Any], Awaitable[steps.Result]]
 
 HANDLERS: dict[type[steps.Request], Handler] = {
-    steps.Begin: phases.begin,
+    steps.Begin: beginning.begin,
     steps.Enter: phases.enter,
     steps.Leave: phases.leave,
     steps.CallModel: model_step.call_model,

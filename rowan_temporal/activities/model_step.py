@@ -42,7 +42,7 @@ async def call_model(step: Step, request: CallModel) -> Result:
         return stored
     snapshot = await bench.snapshot(run.pins)
     endpoint = await bench.endpoint(run.pins, snapshot, request.phase)
-    run = await compaction.authorise(step, run, steers=not request.branch and not request.aside)
+    run = await step.authorise(run, steers=not request.branch and not request.aside)
     shown = snapshot.view(request.phase, routes=not request.branch)
     view = await bench.conversations.view(run, request.branch, isolated=request.isolated or request.phase == "compact")
     prompt = _prompt(request)

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from ..domain.change import Change, Halt
 from ..domain.runs import RunRecord
 from ..domain.steps import Result
+from ..domain.values import now
 from ..store.backend import Work
 from ..store.live import Watch
 from .workbench import Workbench
@@ -55,6 +56,24 @@ class Step:
             return result
 
         return await self.bench.runs.change(self.run_id, once, step=self.key, keys=keys, also=also)
+
+    async def authorise(self, run: RunRecord, *, steers: bool) -> RunRecord:
+        """Check the limits before money is spent, and let steering in. Mostly there is nothing to write."""
+        if run.state == "running" and not (
+            run.blocked_on or (steers and run.steering) or run.exhausted(now(), spending=True)
+        ):
+            return run
+
+        def edit(change: Change) -> RunRecord:
+            change.proceed()
+            if change.within_limits(spending=True) and steers:
+                change.apply_steering()
+            return change.run
+
+        run = await self.bench.runs.change(self.run_id, edit)
+        if run.ending:
+            raise Halt
+        return run
 
     async def attend(
         self, task: asyncio.Future[Any], stops: Callable[[RunRecord], Any], gives_up: Callable[[], bool]

@@ -24,7 +24,7 @@ from .runner import RunRunner
 
 log = logging.getLogger("rowan_temporal")
 
-TASKS_AT_ONCE = 24
+TASKS_AT_ONCE = 16
 """Workflow tasks. A worker that takes more accepts activities faster than it starts them, and they time out in its
 queue. Under `local` placement a task lasts as long as its model calls, so the limit does not apply."""
 RELEASE_EVERY = 60

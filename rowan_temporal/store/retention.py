@@ -79,7 +79,8 @@ def _prune(spent: Sequence[RunRecord], connection: sa.Connection) -> None:
     _erase_runs(connection, [run.id for run in spent])
     _erase_agents(connection, [run.agent_id for run in spent if run.parent])
     for run in spent:
-        own = messages.c.seq.between(run.first_seq + 1, run.seq) & (messages.c.agent_id == run.agent_id)
+        # Its last message stays, whatever its branch, since the Agent's next one is numbered after it.
+        own = messages.c.seq.between(run.first_seq + 1, run.seq - 1) & (messages.c.agent_id == run.agent_id)
         connection.execute(messages.delete().where(own, messages.c.branch != ""))
 
 

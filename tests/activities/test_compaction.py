@@ -99,6 +99,15 @@ async def test_an_unknown_effect_survives_every_summary_until_a_person_resolves_
     assert call_id not in model.requests[-1].text
 
 
+async def test_the_model_can_route_to_compact_and_comes_back(runtime, model):
+    model.add(["filler " * 200, Call("route", decision=[{"phase": "compact"}])], "SUMMARY", "back")
+    agent = await make_agent(runtime, model, phases=[Phase(name="toil", content="Toil.")], entry="toil")
+    run, boundary = await ask(runtime, agent, "THE TASK")
+    assert [event.phase for event in await events_of(run, "phase_entered")] == ["toil", "compact", "toil"]
+    assert boundary.outcome.message == "back"
+    assert "THE TASK" in model.requests[2].text and "filler" not in model.requests[2].text
+
+
 async def test_the_host_can_replace_compact_with_markdown_or_code(runtime):
     async def first_words(ctx):
         return f"CODE {ctx.input[:10]}"

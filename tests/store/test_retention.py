@@ -92,6 +92,19 @@ async def test_prune_drops_old_runs_but_keeps_conversations_unread_events_and_un
     assert (await ask(runtime, agent))[1].outcome.message == "three"
 
 
+async def test_the_model_hears_the_next_run_after_pruning_one_that_ended_in_a_branch(runtime, model):
+    async def fails(ctx):
+        await ctx.call_tool("nothing")
+        raise ValueError
+
+    model.add(Call("route", decision=[{"phase": "fails"}]), "heard")
+    agent = await make_agent(runtime, model, phases=[Phase(name="fails", run=fails)])
+    await ask(runtime, agent)
+    assert await runtime.prune(older_than=0) == 1
+    await ask(runtime, agent, "after the prune")
+    assert model.requests[1].last == "after the prune"
+
+
 async def test_resolving_a_call_is_audited_runs_nothing_and_is_told_once(runtime, open_runtime, model):
     attempts, audit = [], []
     model.add(Call("pay"), "noted", "again")
