@@ -65,14 +65,14 @@ async def _advance(step: Step, request: CallTool, run: RunRecord, call: OpenCall
     if call.state == "running" and not call.child and not await orphaned(step, call):
         return None
     if call.state == "running" and run.ending:
-        await _edit(step, call, lambda change, call: change.abandon(call, "its worker was lost"))
+        await _edit(step, call, _lose)
         return None
     if run.ending:
         raise Halt
     if waiting := awaited(run, call):
         return waiting
     if call.state == "running" and not call.child and not (call.repeatable and call.takeovers < MAX_TAKEOVERS):
-        await _edit(step, call, lambda change, call: change.abandon(call, "its worker was lost"))
+        await _edit(step, call, _lose)
         return None
 
     gate = Gate(bench, run, await bench.snapshot(run.pins), request)
@@ -94,7 +94,7 @@ async def _advance(step: Step, request: CallTool, run: RunRecord, call: OpenCall
     if ready.delegation:
         return await delegation.advance(step, run, call, gate, ready)
     if call.state == "running" and not (ready.spec.read_only or ready.spec.idempotent):
-        await _edit(step, call, lambda change, call: change.abandon(call, "its worker was lost"))
+        await _edit(step, call, _lose)
         return None
     return await _execute(step, request, run, call, gate, ready)
 
@@ -145,6 +145,10 @@ async def orphaned(step: Step, call: OpenCall) -> bool:
         if current is None or current.token != call.token:
             return False
     return True
+
+
+def _lose(change: Change, call: OpenCall) -> None:
+    change.abandon(call, "its worker was lost")
 
 
 async def _edit(step: Step, seen: OpenCall, edit: Callable[[Change, OpenCall], object]) -> None:

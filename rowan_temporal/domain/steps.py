@@ -90,7 +90,6 @@ class Enter(InPhase):
     """What the phase that routed here wants done."""
     after: PhaseEnd | None = None
     joined: list[PhaseEnd] = Field(default_factory=list)
-    turn: int = 0
     resumes: bool = False
     """The same visit goes on, after a `suspend`."""
     budget: int | None = None
@@ -121,7 +120,6 @@ class CallModel(InPhase):
 
 class Compact(InPhase):
     activity = "rowan.compact"
-    turn: int = 0
     budget: int | None = None
     """The tokens that a request may hold, if fewer than the model's window."""
     summary: str | None = None
@@ -180,7 +178,6 @@ class Finish(Request):
     activity = "rowan.finish"
     after: PhaseEnd | None = None
     payload: Any = None
-    turn: int = 0
     failure: Failure | None = None
     cancel: bool = False
 
