@@ -4,27 +4,29 @@ import argparse
 import json
 import os
 import platform
+import random
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import venv
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from benchmarks.contender import ROOT, Contender, contender
 from benchmarks.report import markdown
 from benchmarks.servers import model_server, temporal_server
 from benchmarks.systems import SYSTEMS
 from benchmarks.workloads import WORKLOADS
 
-ROOT = Path(__file__).resolve().parent.parent
 CACHE = ROOT / ".cache"
 PINS = ROOT / "benchmarks" / "peers.txt"
 DEFAULT_SYSTEMS = [name for name, system in SYSTEMS.items() if not (system.peer and system.tuned)]
-# The systems get none of the caller's keys, proxies or tracing settings, so nothing leaves the machine.
-INHERITED_ENV = ("PATH", "HOME", "LANG", "TMPDIR", "LD_LIBRARY_PATH")
-QUIET_ENV = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true"}
+SETTLE_SECONDS = 0.3
+"""For the server to finish what the last turn left it."""
 
 
 def peers_python() -> str:
@@ -38,33 +40,20 @@ def peers_python() -> str:
     return str(python)
 
 
-def turns(systems: list[str], workloads: list[str], passes: int | None) -> Iterator[tuple[str, list[str]]]:
-    """Light workloads first, before the heavy ones swell the server's database. Each pass has another system first."""
+def groups(workloads: list[str]) -> list[list[str]]:
+    """The workloads that share a process. Light ones first, before the heavy ones swell the server's database."""
     light = [name for name in workloads if not WORKLOADS[name].heavy]
-    for group in filter(None, [light, *([name] for name in workloads if name not in light)]):
-        for number in range(passes or WORKLOADS[group[0]].passes):
-            first = number % len(systems)
-            for system in systems[first:] + systems[:first]:
-                yield system, group
+    return [*filter(None, [light]), *([name] for name in workloads if name not in light)]
 
 
-def take_turn(
-    python: str, system: str, workloads: list[str], options: list[str], cap: float, folder: Path
-) -> list[dict[str, Any]]:
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        out, log = Path(scratch, "results.jsonl"), Path(scratch, "log")
-        out.touch()
-        command = [python, "-m", "benchmarks.measure", system, *workloads, *options, f"--cap={cap}", f"--out={out}"]
-        env = {name: os.environ[name] for name in INHERITED_ENV if name in os.environ} | QUIET_ENV
-        with log.open("w") as file:
-            try:
-                subprocess.run(command, cwd=ROOT, env=env, stdout=file, stderr=file, timeout=cap * len(workloads) + 60)
-            except subprocess.TimeoutExpired:
-                print("It hung, and was killed.", file=file)
-        results = [json.loads(line) for line in out.read_text().splitlines()]
-        if missing := workloads[len(results) :]:
-            print(f"{system} gave no result for {', '.join(missing)}:\n{log.read_text()[-3000:]}", file=sys.stderr)
-    return results + [{"system": system, "workload": name, "outcome": "error"} for name in missing]
+def take_turns(contenders: list[Contender], workload: str, passes: int) -> Iterator[dict[str, Any]]:
+    """Turns are short and shuffled, so that a machine whose speed drifts treats every system alike."""
+    order = random.Random(workload)
+    for number in range(passes):
+        print(f"{workload}: pass {number + 1} of {passes}", file=sys.stderr)
+        for system in order.sample(contenders, len(contenders)):
+            time.sleep(SETTLE_SECONDS)
+            yield system.run(workload)
 
 
 def main() -> int:
@@ -73,7 +62,7 @@ def main() -> int:
         "--systems", nargs="+", choices=[*SYSTEMS, "all"], default=DEFAULT_SYSTEMS, help="default: no tuned peers"
     )
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--passes", type=int, help="default: 3, but 2 for long and 1 for huge")
+    parser.add_argument("--passes", type=int, help="default: each workload's own")
     parser.add_argument("--cap", type=float, default=60, help="seconds allowed for one pass of a workload (60)")
     parser.add_argument("--json", type=Path, help="also write every pass to this file")
     args = parser.parse_args()
@@ -93,9 +82,11 @@ def main() -> int:
         folder = Path(scratch)
         with model_server(folder) as model_url, temporal_server(folder) as temporal:
             options = [f"--model-url={model_url}", f"--temporal={temporal}"]
-            for system, group in turns(systems, workloads, args.passes):
-                print(f"{system}: {', '.join(group)}", file=sys.stderr)
-                results += take_turn(pythons[system], system, group, options, args.cap, folder)
+            for group in groups(workloads):
+                with ExitStack() as stack:
+                    ready = [stack.enter_context(contender(pythons[s], s, options, args.cap, folder)) for s in systems]
+                    for name in group:
+                        results += take_turns(ready, name, args.passes or WORKLOADS[name].passes)
 
     machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}"
     if args.json:

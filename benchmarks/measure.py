@@ -1,11 +1,13 @@
-"""One pass of one system, in a process of its own. `benchmarks.compare` runs it and reads its lines of JSON."""
+"""One system, in a process of its own. After a warm-up, it runs a pass of each workload that is named on its input."""
 
 import argparse
 import asyncio
 import importlib
 import json
+import os
 import sqlite3
 import statistics
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -30,7 +32,7 @@ async def measure(run_agent: RunAgent, workload: Workload, setting: Setting, cap
             return finished
 
     bytes_before = database_bytes(setting.database)
-    began = time.perf_counter()
+    began, cpu_before = time.perf_counter(), time.process_time()
     try:
         async with asyncio.timeout(cap):
             runs = await asyncio.gather(*(timed() for _ in range(workload.runs)))
@@ -46,6 +48,7 @@ async def measure(run_agent: RunAgent, workload: Workload, setting: Setting, cap
         "tool_calls": calls.total(),
         "seconds": statistics.median(times),
         "runs_per_second": workload.runs / elapsed,
+        "cpu_seconds_a_run": (time.process_time() - cpu_before) / workload.runs,
     }
     if workload.heavy:
         result["history_bytes"] = await history_bytes(setting.temporal, runs[0].workflow_id)
@@ -91,25 +94,21 @@ async def history_bytes(address: str, workflow_id: str | None) -> int:
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("system", choices=SYSTEMS)
-    parser.add_argument("workloads", nargs="+", choices=WORKLOADS)
     parser.add_argument("--model-url", required=True)
     parser.add_argument("--temporal", required=True)
     parser.add_argument("--cap", type=float, required=True)
-    parser.add_argument("--out", type=Path, required=True, help="a file; the system's database goes beside it")
+    parser.add_argument("--database", type=Path, required=True)
+    parser.add_argument("--results", type=int, required=True, help="a file descriptor, for a line of JSON a pass")
     args = parser.parse_args()
 
     system = SYSTEMS[args.system]
-    setting = Setting(args.model_url, args.temporal, args.out.with_name("system.db"), system.tuned)
+    setting = Setting(args.model_url, args.temporal, args.database, system.tuned)
     async with importlib.import_module(f"benchmarks.systems.{system.module}").serve(setting) as run_agent:
-        warm_up = await measure(run_agent, WARM_UP, setting, args.cap)
-        if warm_up["outcome"] != "completed":
-            raise RuntimeError(f"The warm-up was {warm_up['outcome']}.")
-        for name in args.workloads:
-            result = await measure(run_agent, WORKLOADS[name], setting, args.cap)
-            with args.out.open("a") as out:
-                print(json.dumps({"system": args.system, "workload": name, **result}), file=out)
-            if result["outcome"] != "completed":
-                break  # Its Runs may still be going, and would disturb the next workload.
+        workload: Workload | None = WARM_UP
+        while workload:
+            result = await measure(run_agent, workload, setting, args.cap)
+            os.write(args.results, f"{json.dumps(result)}\n".encode())
+            workload = WORKLOADS.get((await asyncio.to_thread(sys.stdin.readline)).strip())
 
 
 if __name__ == "__main__":

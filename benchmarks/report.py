@@ -102,21 +102,25 @@ def _goal_rows(results: Results, goal: Goal) -> list[list[str]]:
     """Against the best rival as it comes, and again if a tuned variant beats that."""
     if not passes(results, goal.system, goal.workload):
         return []
-    ours = median(results, goal.system, goal.workload, goal.figure)
     theirs = {name: value for name in goal.rivals if (value := median(results, name, goal.workload, goal.figure))}
     best = max if goal.figure == "runs_per_second" else min
     fields = [[name for name in theirs if not SYSTEMS[name].tuned], list(theirs)]
     rivals = dict.fromkeys(best(field, key=theirs.__getitem__) for field in fields if field)
-    return [[goal.workload, goal.system, rival, *_verdict(goal, ours, theirs[rival])] for rival in rivals]
+    return [[goal.workload, goal.system, rival, *_verdict(results, goal, rival)] for rival in rivals]
 
 
-def _verdict(goal: Goal, ours: float | None, theirs: float) -> list[str]:
+def _verdict(results: Results, goal: Goal, rival: str) -> list[str]:
+    """Each pass is set against the rival's pass of the same round."""
     is_size = goal.figure.endswith("bytes")
     wanted = f"under {goal.target:.0%}" if is_size else f"{goal.target:g}× or more"
-    if ours is None:
+    if failure(results, goal.system, goal.workload):
         return ["did not complete", wanted, "missed"]
-    ratio = theirs / ours if goal.figure == "seconds" else ours / theirs
+    pairs = zip(*(values(results, name, goal.workload, goal.figure) for name in (goal.system, rival)), strict=True)
+    ratios = [theirs / ours if goal.figure == "seconds" else ours / theirs for ours, theirs in pairs]
+    ratio = statistics.median(ratios)
     measured = f"{ratio:.2%} of its {goal.figure.replace('_', ' ')}" if is_size else f"{ratio:.2f}× as fast"
+    if len(ratios) > 1 and not is_size:
+        measured += f" ({min(ratios):.2f} to {max(ratios):.2f})"
     return [measured, wanted, "met" if (ratio < goal.target if is_size else ratio >= goal.target) else "missed"]
 
 

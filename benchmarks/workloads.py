@@ -16,7 +16,7 @@ class Workload:
     runs: int = 1
     """In one pass."""
     at_once: int = 1
-    passes: int = 3
+    passes: int = 7
     heavy: bool = False
     """It gets a process to itself, after the others, and the bytes that it keeps are reported."""
 
@@ -29,7 +29,7 @@ WORKLOADS = {
     "short": Workload(steps=0, runs=15),
     "loop": Workload(steps=10, runs=5),
     "many": Workload(steps=10, runs=40, at_once=20),
-    "long": Workload(steps=100, result_bytes=8192, passes=2, heavy=True),
+    "long": Workload(steps=100, result_bytes=8192, passes=3, heavy=True),
     "huge": Workload(steps=300, result_bytes=8192, passes=1, heavy=True),
 }
 WARM_UP = Workload(steps=3, runs=6, at_once=3)
