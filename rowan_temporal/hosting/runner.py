@@ -4,6 +4,7 @@ A workflow that cannot replay can only fail its task, so `blocked_on` has to be 
 """
 
 import dataclasses
+import functools
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, cast
 
@@ -15,11 +16,11 @@ from temporalio.worker import WorkflowInstance, WorkflowInstanceDetails, Workflo
 from ..domain.runs import CodeRef
 from ..domain.steps import WORKFLOW
 from ..resources.registry import Registry
-from ..workflows.code import CODE
+from ..workflows.code import CODE, CODE_AHEAD
 from ..workflows.stepping import DIVERGED
 
 OnStuck = Callable[[str, str], None]
-"""Called, on a workflow's thread, with the Run's id and the reason."""
+"""Called, perhaps on a workflow's thread, with the Run's id and the reason."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,8 @@ class RunRunner(WorkflowRunner):
     inner: WorkflowRunner
     registry: Registry
     on_stuck: OnStuck
+    codeless: set[str] = dataclasses.field(default_factory=set)
+    """The executions in memory that have run none of the host's code, and will not in their next activation."""
 
     def prepare_workflow(self, defn: workflow._Definition) -> None:
         self.inner.prepare_workflow(defn)
@@ -37,10 +40,12 @@ class RunRunner(WorkflowRunner):
     def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
         if det.info.workflow_type != WORKFLOW:
             return self.inner.create_instance(det)
-        externs = {**det.extern_functions, CODE: self._find}
+        self.codeless.add(det.info.run_id)
+        unlist = functools.partial(self.codeless.discard, det.info.run_id)
+        externs: dict[str, Any] = {**det.extern_functions, CODE: self._find, CODE_AHEAD: unlist}
         # A host that fails its workflows on any exception must not thereby fail a Run that is only blocked.
         details = dataclasses.replace(det, extern_functions=externs, worker_level_failure_exception_types=[])
-        watched = _Watched(self.inner.create_instance(details), det.info.workflow_id, self.on_stuck)
+        watched = _Watched(self.inner.create_instance(details), det.info.workflow_id, self.on_stuck, unlist)
         return cast(WorkflowInstance, watched)
 
     def _find(self, ref: CodeRef) -> Callable[[Any], Awaitable[Any]] | str:
@@ -49,16 +54,19 @@ class RunRunner(WorkflowRunner):
 
 
 class _Watched:
-    def __init__(self, inner: WorkflowInstance, run_id: str, on_stuck: OnStuck) -> None:
-        self._inner, self._run_id, self._on_stuck = inner, run_id, on_stuck
+    def __init__(self, inner: WorkflowInstance, run_id: str, on_stuck: OnStuck, on_evicted: Callable[[], None]) -> None:
+        self._inner, self._run_id, self._on_stuck, self._on_evicted = inner, run_id, on_stuck, on_evicted
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
 
     def activate(self, act: WorkflowActivation) -> WorkflowActivationCompletion:
         completion = self._inner.activate(act)
+        evicted = act.jobs and act.jobs[0].HasField("remove_from_cache")
+        if evicted:
+            self._on_evicted()
         if completion.HasField("failed"):
             self._on_stuck(self._run_id, completion.failed.failure.message)
-        elif act.jobs and act.jobs[0].remove_from_cache.reason == RemoveFromCache.EvictionReason.NONDETERMINISM:
+        elif evicted and act.jobs[0].remove_from_cache.reason == RemoveFromCache.EvictionReason.NONDETERMINISM:
             self._on_stuck(self._run_id, DIVERGED)
         return completion

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
@@ -18,6 +17,7 @@ from ..domain.change import Change
 from ..domain.records import Strict
 from ..workflows.code import STALLED
 from ..workflows.run import RunWorkflow
+from .activations import Activations
 from .host_activities import host_activities
 from .metrics import Metrics
 from .runner import RunRunner
@@ -49,7 +49,7 @@ class Executor:
         self._chores: list[asyncio.Task[None]] = []
         self._worker: Worker | None = None
         self._polling: asyncio.Task[None] | None = None
-        self._threads = ThreadPoolExecutor(8, thread_name_prefix="rowan-workflow")
+        self._activations = Activations(self._loop)
 
     @property
     def is_serving(self) -> bool:
@@ -61,7 +61,10 @@ class Executor:
             "workflows": [RunWorkflow],
             "activities": [*activities(self._bench), *host_activities(self._services)],
             "unsandboxed_workflow_runner": RunRunner(
-                runner or UnsandboxedWorkflowRunner(), self._services.registry, self._on_stuck
+                runner or UnsandboxedWorkflowRunner(),
+                self._services.registry,
+                self._on_stuck,
+                self._activations.codeless,
             ),
         }
 
@@ -78,7 +81,7 @@ class Executor:
                 self._client,
                 task_queue=services.task_queue,
                 **self.registrations(),
-                workflow_task_executor=self._threads,
+                workflow_task_executor=self._activations,
                 max_concurrent_activities=options.max_steps,
                 max_concurrent_local_activities=options.max_steps,
                 max_concurrent_workflow_tasks=options.max_cached_runs
@@ -112,7 +115,7 @@ class Executor:
         self._services.dispatcher.executor = None
         await asyncio.gather(bench.lease.stop(), bench.models.aclose(), *self._chores, return_exceptions=True)
         if not self._polling or self._polling.done():
-            self._threads.shutdown(wait=False)
+            self._activations.shutdown(wait=False)
 
     async def _let_steps_end(self, seconds: float) -> None:
         self._services.records.live.wake_all()

@@ -3,20 +3,19 @@
 import asyncio
 import importlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
-from contextvars import ContextVar
-from http.cookiejar import CookieJar, DefaultCookiePolicy
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, suppress
 from typing import Any, cast
 
+import aiohttp
 import httpx2
 
 from ..domain.values import MAX_MESSAGE_BYTES
+from .connections import CONNECT_TIMEOUT, Http, request_headers
 from .endpoints import Endpoint
 from .errors import ModelError, ServerError
 from .replies import Reader, loads
 
-CONNECT_TIMEOUT = 5
 MAX_ERROR_BYTES = 64 << 10
 MAX_EVENT_BYTES = 2 * MAX_MESSAGE_BYTES
 """One event may repeat the whole reply, escaped."""
@@ -24,15 +23,12 @@ MAX_IDLE_EVENTS = 20_000
 IDLE_TIMEOUTS = 6
 """Keep-alives hold a stream open for this many times `timeout`, since a model may think unseen for long."""
 
-# httpcore scans every connection of a pool on each request, so many small pools are far cheaper than a large one.
-_STREAMS_A_CLIENT = 4
 _HEADERS = {
     "content-type": "application/json",
     "accept": "application/json, text/event-stream",
     "accept-encoding": "identity",
     "user-agent": "rowan-temporal",
 }
-_headers: ContextVar[dict[str, str]] = ContextVar("headers")
 
 
 class _Body(httpx2.AsyncByteStream):
@@ -63,96 +59,78 @@ class _Body(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
-class _Http(httpx2.AsyncClient):
+class _Http(Http):
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
-        # The SDKs add credentials from the environment whatever the URL, and log their options. So they never see
-        # the real headers, and theirs are never sent.
-        framing = {name: request.headers[name] for name in ("host", "content-length")}
-        request.headers = httpx2.Headers(framing | _headers.get())
-        response = await super().send(request, stream=True, auth=None, follow_redirects=False)
-        response.stream = _Body(response)
+        response = await super().send(request)
+        response.stream = _Body(response)  # Before the SDK reads an error's body.
         return response
 
 
 class Transport:
-    """The clients of one SDK. Every endpoint shares them, as they hold no credentials and no cookies."""
+    """The client of one SDK."""
 
     def __init__(self, package: str) -> None:
-        self._sdk = importlib.import_module(package)
-        self._ssl = httpx2.create_ssl_context()
-        self._clients: list[Any] = []
-        self._free: list[Any] = []
-        self._add_client()
-
-    def _add_client(self) -> None:
-        http = _Http(
-            verify=self._ssl,
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
-            limits=httpx2.Limits(max_keepalive_connections=4 * _STREAMS_A_CLIENT, keepalive_expiry=30),
-            mounts={"all://localhost": None, "all://127.0.0.1": None},  # A proxy cannot reach this machine's servers.
+        self._sdk = sdk = importlib.import_module(package)
+        options = {"api_key": "unused", "base_url": "http://unused.invalid", "max_retries": 0, "http_client": _Http()}
+        self._client = (
+            sdk.AsyncOpenAI(**options) if package == "openai" else sdk.AsyncAnthropic(**options, open_telemetry=False)
         )
-        options = {"api_key": "unused", "base_url": "http://unused.invalid", "max_retries": 0, "http_client": http}
-        if self._sdk.__name__ == "openai":
-            client = self._sdk.AsyncOpenAI(**options)
-        else:
-            client = self._sdk.AsyncAnthropic(**options, open_telemetry=False)
-        self._clients.append(client)
-        self._free += [client] * _STREAMS_A_CLIENT
-
-    @contextmanager
-    def _client(self, headers: dict[str, str]) -> Iterator[Any]:
-        if not self._free:
-            self._add_client()
-        client, token = self._free.pop(), _headers.set(headers)
-        try:
-            yield client
-        finally:
-            self._free.append(client)
-            _headers.reset(token)
+        self._stream = sdk.AsyncStream[object]
 
     async def exchange(self, endpoint: Endpoint, path: str, extra: dict[str, str], body: bytes, reader: Reader) -> None:
         timeout = endpoint.config.timeout
         headers = _HEADERS | ({"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}) | extra
-        with self._client(headers | dict(endpoint.headers)) as client, self._errors(endpoint):
-            stream = await client.post(
+        token = request_headers.set(headers | dict(endpoint.headers))
+        try:
+            stream = await self._client.post(
                 endpoint.url(path),
                 content=body,
                 cast_to=object,
                 stream=True,
-                stream_cls=self._sdk.AsyncStream[object],
-                options={"timeout": httpx2.Timeout(timeout, connect=min(timeout, CONNECT_TIMEOUT))},
+                stream_cls=self._stream,
+                options={"timeout": httpx2.Timeout(timeout)},
             )
             try:
                 await _read(stream.response, reader, timeout)
             finally:
                 await stream.response.aclose()
-
-    @contextmanager
-    def _errors(self, endpoint: Endpoint) -> Iterator[None]:
-        try:
-            yield
         except self._sdk.APIStatusError as error:
             response = error.response
             raise ServerError(_document(response.content), response.status_code, response.headers) from None
-        except httpx2.InvalidURL:
-            raise ModelError("config", "model.base_url is not a valid URL. Correct it.") from None
-        except (self._sdk.APIConnectionError, httpx2.HTTPError, OSError) as error:
-            cause = error.__cause__ if isinstance(error, self._sdk.APIConnectionError) else error
-            reason = str(cause) or type(cause).__name__
-            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-                advice = "Start the server, or correct model.base_url."
-                raise ModelError("unreachable", f"Cannot connect to {endpoint.address} ({reason}). {advice}") from None
-            if isinstance(cause, httpx2.TimeoutException):
-                silence = f"The model server was silent for {endpoint.config.timeout:g} s."
-                raise ModelError("transient", f"{silence} If it is only slow, raise model.timeout.") from None
-            if isinstance(cause, httpx2.SSEError):
-                raise ModelError("rejected", f"The reply passed the limit of 16 MiB. {reason}") from None
-            raise ModelError("transient", f"The connection to the model server broke: {reason}") from None
+        except self._sdk.APIConnectionError as error:
+            raise _failure(error.__cause__ or error, endpoint) from None
+        except (aiohttp.ClientError, httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+            raise _failure(error, endpoint) from None
+        finally:
+            request_headers.reset(token)
 
     async def aclose(self) -> None:
-        clients, self._clients, self._free = self._clients, [], []
-        for client in clients:
-            await client.close()
+        await self._client.close()
+
+
+def _failure(error: BaseException, endpoint: Endpoint) -> ModelError:
+    """aiohttp's own words may quote a URL, and a proxy's holds its password."""
+
+    def unreachable(reason: object) -> ModelError:
+        advice = "Start the server, or correct model.base_url."
+        return ModelError("unreachable", f"Cannot connect to {endpoint.address} ({reason}). {advice}")
+
+    match error:
+        case httpx2.InvalidURL() | aiohttp.InvalidURL():
+            return ModelError("config", "model.base_url, or the proxy's URL, is not valid. Correct it.")
+        case aiohttp.ClientConnectorError():
+            return unreachable(error.os_error)
+        case aiohttp.ClientHttpProxyError():
+            return unreachable(f"the proxy sent HTTP {error.status}")
+        case aiohttp.ConnectionTimeoutError():
+            return unreachable("timed out")
+        case TimeoutError():
+            silence = f"The model server was silent for {endpoint.config.timeout:g} s."
+            return ModelError("transient", f"{silence} If it is only slow, raise model.timeout.")
+        case httpx2.SSEError():
+            return ModelError("rejected", f"The reply passed the limit of 16 MiB. {error}")
+    reason = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+    return ModelError("transient", f"The connection to the model server broke: {reason or type(error).__name__}")
 
 
 async def _read(response: httpx2.Response, reader: Reader, timeout: float) -> None:
@@ -183,11 +161,11 @@ async def _read_events(response: httpx2.Response, body: _Body, reader: Reader) -
                 size = reader.size
                 if idle > MAX_IDLE_EVENTS:
                     raise _stalled()
-        except (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ReadTimeout):
+        except aiohttp.ClientError:
             if reader.stop is None:  # Otherwise only usage was still to come.
                 raise
         # A connection is used again only if its response was read to the end.
-        with suppress(TimeoutError, httpx2.HTTPError, ModelError):
+        with suppress(TimeoutError, aiohttp.ClientError, httpx2.HTTPError, ModelError):
             async with asyncio.timeout(0.25):
                 async for _ in events:
                     pass

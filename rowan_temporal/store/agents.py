@@ -80,7 +80,7 @@ class Agents:
         return (await self.get_with_seq(agent_id))[0]
 
     async def get_with_seq(self, agent_id: str) -> tuple[AgentRecord, int]:
-        rows = await self._db.read(_GET, agent=agent_id)
+        rows = await self._db.look_up(_GET, agent=agent_id)
         return found(rows, agent_id), rows[0].seq or 0
 
     async def page(self, metadata: Mapping[str, Any], after: str | None, limit: int) -> Page[AgentRecord]:

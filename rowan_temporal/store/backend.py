@@ -42,6 +42,10 @@ class Store(ABC):
     @abstractmethod
     def engine(self, *, reading: bool) -> AsyncEngine: ...
 
+    def nearby(self) -> sa.Engine | None:
+        """For reads that never wait for a lock or a network, and so need not leave the event loop."""
+        return None
+
     async def attach(self, connection: AsyncConnection) -> Callable[[Work], Awaitable[Any]]:
         """A function that does a piece of work on this connection, without blocking the event loop."""
         return connection.run_sync

@@ -59,6 +59,8 @@ class Database:
         self._writer = Writer(store, Session(store, self._engine, self._is_outage), self._is_outage)
         self._readers = [Session(store, self._reader, self._is_outage) for _ in range(READERS)]
         self._free = asyncio.Semaphore(READERS)
+        self._nearby = store.nearby()
+        self._lookups: sa.Connection | None = None
         self._reads: set[asyncio.Task[Any]] = set()
 
     async def open(self) -> None:
@@ -85,6 +87,8 @@ class Database:
     async def close(self) -> None:
         self.closed = True
         await self.live.close()
+        if self._lookups:
+            self._lookups.close()
         with contextlib.suppress(Exception):
             async with asyncio.timeout(5):
                 await asyncio.gather(self._writer.close(), *self._reads, return_exceptions=True)
@@ -117,6 +121,19 @@ class Database:
             task.add_done_callback(self._read_ended)
             return asyncio.shield(task)
 
+        return await self.retrying(attempt)
+
+    async def look_up(self, query: sa.Executable, **parameters: Any) -> Sequence[Row]:
+        """A read of a few small rows, by their keys."""
+        nearby = self._nearby
+        if nearby is None:
+            return await self.read(query, **parameters)
+
+        async def attempt() -> Sequence[Row]:
+            self._lookups = self._lookups or nearby.connect()
+            return self._lookups.execute(query, parameters).all()
+
+        await asyncio.sleep(0)  # A caller that polls must not starve the worker.
         return await self.retrying(attempt)
 
     def _read_ended(self, task: asyncio.Task[Any]) -> None:

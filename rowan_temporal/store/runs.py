@@ -187,10 +187,10 @@ class Runs:
 
     async def _load(self, run_id: str, keys: Sequence[str]) -> tuple[Stored, dict[str, dict[str, Any]]]:
         if len(keys) == 1:
-            rows = await self._db.read(_GET_WITH, run=run_id, key=keys[0])
+            rows = await self._db.look_up(_GET_WITH, run=run_id, key=keys[0])
             known = {keys[0]: json.loads(rows[0].body)} if rows and rows[0].body else {}
         else:
-            rows = await self._db.read(_GET, run=run_id)
+            rows = await self._db.look_up(_GET, run=run_id)
             known = await self.entries(keys)
         if not rows:
             self._cache.drop(run_id)

@@ -40,7 +40,7 @@ class Sources:
 
     async def current(self, source_ids: Collection[str]) -> list[SourcePin]:
         """The sources of any kind with these ids, and all extensions."""
-        pins = [SourcePin(**row._asdict()) for row in await self._db.read(_VIEWED, ids=list(source_ids))]
+        pins = [SourcePin(**row._asdict()) for row in await self._db.look_up(_VIEWED, ids=list(source_ids))]
         return sorted(pins, key=lambda pin: (pin.kind, pin.source_id))
 
     async def contents(self, pin: SourcePin) -> str:

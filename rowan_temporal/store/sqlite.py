@@ -56,6 +56,11 @@ class SqliteStore(Store):
 
         return engine
 
+    def nearby(self) -> sa.Engine:
+        """A write-ahead log does not make readers wait. In the rare case that it would, the read fails and is retried."""
+        url = sa.URL.create("sqlite", database=str(self.path))
+        return sa.create_engine(url, connect_args={"timeout": 0}, poolclass=sa.NullPool, hide_parameters=True)
+
     async def attach(self, connection: AsyncConnection) -> Callable[[Work], Awaitable[Any]]:
         """The whole piece of work goes to aiosqlite's thread at once.
 

@@ -12,7 +12,7 @@ from ..domain.position import Strand
 from ..domain.records import parse
 from ..domain.routing import bad_route
 from ..domain.runs import CodeRef
-from ..domain.steps import Ask, Decision, Enter, Entered, PhaseEnd, PhaseOutput, Waiting
+from ..domain.steps import Ask, Decision, Enter, Entered, PhaseEnd, PhaseOutput, PhasePlan, Waiting
 from ..domain.values import checked_json, clean
 from . import display
 from .context import PhaseContext
@@ -20,6 +20,8 @@ from .guard import no_io
 from .visit import PhaseFailed, Visit
 
 CODE = "rowan_code"
+CODE_AHEAD = "rowan_code_ahead"
+"""The worker's extern function that hears, a step in advance, that the host's own code will run."""
 STALLED = "A code phase ran for two seconds without awaiting. Put slow work in a tool, and use ctx.call_tool()."
 
 
@@ -52,6 +54,8 @@ async def run_code(visit: Visit, entered: Entered | None) -> None:
 
 async def enter(visit: Visit, **fields: Any) -> Entered:
     strand = visit.strand
+    if visit.stage.plan.phases.get(strand.phase, PhasePlan()).code:
+        workflow.extern_functions()[CODE_AHEAD]()
     left: dict[str, Any] = {} if fields.get("resumes") else {"after": strand.after}
     request = Enter(**visit.where, payload=strand.payload, brief=strand.brief, joined=strand.joined, **left, **fields)
     entered = await visit.step(request, display.label("enter", strand.phase))

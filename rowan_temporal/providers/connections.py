@@ -1,0 +1,80 @@
+"""The HTTP client that the providers' SDKs are given. It sends with aiohttp, which costs less a call and a chunk."""
+
+import asyncio
+import functools
+import io
+import urllib.request
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
+from typing import Any
+
+import aiohttp
+import httpx2
+from yarl import URL
+
+CONNECT_TIMEOUT = 5
+MAX_HEADER_BYTES = 64 << 10
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+request_headers: ContextVar[dict[str, str]] = ContextVar("request_headers")
+"""The SDKs add credentials from the environment whatever the URL, and log their options. So they never see the real
+headers, and theirs are never sent."""
+
+
+class Http(httpx2.AsyncClient):
+    """Every endpoint shares it, as it holds no credentials and no cookies. It follows no redirect."""
+
+    def __init__(self) -> None:
+        super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False)
+        self._ssl = httpx2.create_ssl_context()
+        self._session: aiohttp.ClientSession | None = None
+        self._route = functools.lru_cache(1024)(_route)
+
+    def build_request(self, method: str, url: httpx2.URL | str, **fields: Any) -> httpx2.Request:
+        return httpx2.Request(method, url, content=fields["content"], extensions={"patience": fields["timeout"].read})
+
+    async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._ssl, limit=0, keepalive_timeout=30),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            max_field_size=MAX_HEADER_BYTES,
+        )
+        (url, proxy), patience = self._route(str(request.url)), request.extensions["patience"]
+        connecting = min(patience, CONNECT_TIMEOUT)
+        async with asyncio.timeout(
+            connecting + patience
+        ):  # aiohttp would wait for ever on a server that reads nothing.
+            response = await self._session.post(
+                url,
+                data=io.BytesIO(request.content),
+                headers=request_headers.get(),
+                proxy=proxy,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(connect=connecting, sock_read=patience),
+            )
+        return httpx2.Response(response.status, headers=response.raw_headers, stream=_Stream(response), request=request)
+
+    async def aclose(self) -> None:
+        if self._session:
+            await self._session.close()
+
+
+class _Stream(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._response.content.iter_any()
+
+    async def aclose(self) -> None:
+        self._response.release()
+
+
+def _route(address: str) -> tuple[URL, str | None]:
+    """The URL, and the proxy that the environment names for it. A proxy cannot reach this machine's servers."""
+    url, proxies = URL(address, encoded=True), urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or url.host in _LOOPBACK or urllib.request.proxy_bypass(url.raw_authority):
+        return url, None
+    return url, proxy if "://" in proxy else f"http://{proxy}"
