@@ -24,9 +24,11 @@ TEMPORAL_PEERS = tuple(name for name, system in SYSTEMS.items() if system.peer a
 LANGGRAPH = ("langgraph", "langgraph-delta")
 GOALS = [
     Goal("many", "runs_per_second", TEMPORAL_PEERS, 2),
+    Goal("many", "runs_per_second", TEMPORAL_PEERS, 2, system="skeleton"),
     Goal("loop", "seconds", TEMPORAL_PEERS, 1.5),
     Goal("short", "seconds", TEMPORAL_PEERS, 1),
     Goal("long", "seconds", TEMPORAL_PEERS, 4),
+    Goal("long", "seconds", TEMPORAL_PEERS, 4, system="skeleton"),
     Goal("long", "history_bytes", TEMPORAL_PEERS, 0.01),
     Goal("huge", "seconds", LANGGRAPH, 2),
     Goal("huge", "kept_bytes", LANGGRAPH, 0.02),

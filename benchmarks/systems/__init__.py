@@ -17,6 +17,7 @@ class System:
 SYSTEMS = {
     "rowan": System("rowan", temporal=True, peer=False),
     "rowan-local": System("rowan", temporal=True, peer=False, tuned=True),
+    "skeleton": System("skeleton", temporal=True, peer=False),
     "openai-agents": System("openai_agents", temporal=True),
     "openai-agents-local": System("openai_agents", temporal=True, tuned=True),
     "pydantic-ai": System("pydantic_ai_temporal", temporal=True),
