@@ -44,7 +44,7 @@ class RowanPlugin(SimplePlugin):
                     "Worker's tasks. Make the runtime with worker=False, or give the Worker another task queue."
                 )
             self._hosted = True
-            added = assembly.executor.registrations(config.get("unsandboxed_workflow_runner"))
+            added = assembly.executor.registrations(config["client"], config.get("unsandboxed_workflow_runner"))
             added["workflows"] = [*config.get("workflows", ()), *added["workflows"]]
         added["activities"] = [*config.get("activities", ()), *added["activities"]]
         added["client"] = with_store_codec(config["client"], services.records.blobs)

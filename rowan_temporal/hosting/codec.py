@@ -59,6 +59,10 @@ def store_converter(converter: DataConverter, blobs: Blobs) -> DataConverter:
     return dataclasses.replace(converter, payload_codec=kind(blobs, host))
 
 
+def wants_context(converter: DataConverter) -> bool:
+    return isinstance(converter.payload_codec, WithSerializationContext) or converter.external_storage is not None
+
+
 def with_store_codec(client: Client, blobs: Blobs) -> Client:
     """The same connection, converter and interceptors, with the store's codec in front of the host's."""
     config = client.config(active_config=True)

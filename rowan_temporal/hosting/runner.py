@@ -11,6 +11,7 @@ from typing import Any, cast
 from temporalio import workflow
 from temporalio.bridge.proto.workflow_activation import RemoveFromCache, WorkflowActivation
 from temporalio.bridge.proto.workflow_completion import WorkflowActivationCompletion
+from temporalio.converter import SerializationContext
 from temporalio.worker import WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 
 from ..domain.runs import CodeRef
@@ -30,6 +31,8 @@ class RunRunner(WorkflowRunner):
     on_stuck: OnStuck
     codeless: set[str] = dataclasses.field(default_factory=set)
     """The executions in memory that have run none of the host's code, and will not in their next activation."""
+    wants_context: bool = True
+    """Whether the worker's codec or external storage may care which command a payload belongs to."""
 
     def prepare_workflow(self, defn: workflow._Definition) -> None:
         self.inner.prepare_workflow(defn)
@@ -45,8 +48,7 @@ class RunRunner(WorkflowRunner):
         externs: dict[str, Any] = {**det.extern_functions, CODE: self._find, CODE_AHEAD: unlist}
         # A host that fails its workflows on any exception must not thereby fail a Run that is only blocked.
         details = dataclasses.replace(det, extern_functions=externs, worker_level_failure_exception_types=[])
-        watched = _Watched(self.inner.create_instance(details), det.info.workflow_id, self.on_stuck, unlist)
-        return cast(WorkflowInstance, watched)
+        return cast(WorkflowInstance, _Watched(self.inner.create_instance(details), det.info.workflow_id, self))
 
     def _find(self, ref: CodeRef) -> Callable[[Any], Awaitable[Any]] | str:
         phase = self.registry.phase(ref.source_id, ref.name, ref.revision, ref.fingerprint)
@@ -54,19 +56,23 @@ class RunRunner(WorkflowRunner):
 
 
 class _Watched:
-    def __init__(self, inner: WorkflowInstance, run_id: str, on_stuck: OnStuck, on_evicted: Callable[[], None]) -> None:
-        self._inner, self._run_id, self._on_stuck, self._on_evicted = inner, run_id, on_stuck, on_evicted
+    def __init__(self, inner: WorkflowInstance, run_id: str, runner: RunRunner) -> None:
+        self._inner, self._run_id, self._runner = inner, run_id, runner
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
+
+    def get_serialization_context(self, command: Any) -> SerializationContext | None:
+        """The SDK asks several times for each payload, and builds a converter from each answer."""
+        return self._inner.get_serialization_context(command) if self._runner.wants_context else None
 
     def activate(self, act: WorkflowActivation) -> WorkflowActivationCompletion:
         completion = self._inner.activate(act)
         evicted = act.jobs and act.jobs[0].HasField("remove_from_cache")
         if evicted:
-            self._on_evicted()
+            self._runner.codeless.discard(act.run_id)
         if completion.HasField("failed"):
-            self._on_stuck(self._run_id, completion.failed.failure.message)
+            self._runner.on_stuck(self._run_id, completion.failed.failure.message)
         elif evicted and act.jobs[0].remove_from_cache.reason == RemoveFromCache.EvictionReason.NONDETERMINISM:
-            self._on_stuck(self._run_id, DIVERGED)
+            self._runner.on_stuck(self._run_id, DIVERGED)
         return completion

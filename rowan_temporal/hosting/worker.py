@@ -18,6 +18,7 @@ from ..domain.records import Strict
 from ..workflows.code import STALLED
 from ..workflows.run import RunWorkflow
 from .activations import Activations
+from .codec import wants_context
 from .host_activities import host_activities
 from .metrics import Metrics
 from .runner import RunRunner
@@ -55,8 +56,8 @@ class Executor:
     def is_serving(self) -> bool:
         return bool(self._chores) and not self._bench.shutdown.begun and not (self._polling and self._polling.done())
 
-    def registrations(self, runner: Any = None) -> dict[str, Any]:
-        """What a Temporal `Worker` needs in order to run Runs."""
+    def registrations(self, client: Client, runner: Any = None) -> dict[str, Any]:
+        """What a Temporal `Worker` on this client needs in order to run Runs."""
         return {
             "workflows": [RunWorkflow],
             "activities": [*activities(self._bench), *host_activities(self._services)],
@@ -65,6 +66,7 @@ class Executor:
                 self._services.registry,
                 self._on_stuck,
                 self._activations.codeless,
+                wants_context(client.data_converter),
             ),
         }
 
@@ -80,7 +82,7 @@ class Executor:
             self._worker = Worker(
                 self._client,
                 task_queue=services.task_queue,
-                **self.registrations(),
+                **self.registrations(self._client),
                 workflow_task_executor=self._activations,
                 max_concurrent_activities=options.max_steps,
                 max_concurrent_local_activities=options.max_steps,

@@ -143,7 +143,7 @@ class Database:
 
     async def write(
         self,
-        rows: Mapping[sa.Executable, Sequence[dict[str, Any]]],
+        rows: Mapping[sa.ClauseElement, Sequence[dict[str, Any]]],
         *,
         before: Work | None = None,
         after: Work | None = None,

@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from . import compiled
 from .backend import Store, Work
 from .session import Session
 
@@ -19,7 +20,7 @@ MAX_BATCH = 100
 class Job:
     """`before`, then `rows`, then `after`, all or nothing. Jobs that use the same statement share one call of it."""
 
-    rows: Mapping[sa.Executable, Sequence[dict[str, Any]]] = field(default_factory=dict)
+    rows: Mapping[sa.ClauseElement, Sequence[dict[str, Any]]] = field(default_factory=dict)
     before: Work | None = None
     after: Work | None = None
     done: asyncio.Future[Any] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
@@ -74,7 +75,7 @@ class Writer:
                     job.done.set_result(result)
 
     def _transaction(self, batch: list[Job], connection: sa.Connection) -> list[Any]:
-        shared: dict[sa.Executable, list[dict[str, Any]]] = {}
+        shared: dict[sa.ClauseElement, list[dict[str, Any]]] = {}
         for job in batch:
             for statement, rows in job.rows.items():
                 shared.setdefault(statement, []).extend(rows)
@@ -84,5 +85,5 @@ class Writer:
             results = [job.before(connection) if job.before else None for job in batch]
             for statement, rows in shared.items():
                 if rows:
-                    connection.execute(statement, rows)
+                    compiled.execute(connection, statement, rows)
             return [job.after(connection) if job.after else first for job, first in zip(batch, results, strict=True)]
