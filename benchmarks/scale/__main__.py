@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.scale import large_store, latency, load
+from benchmarks.scale import features, large_store, latency, load
 from benchmarks.scale.rig import Rig
 from benchmarks.servers import model_server, temporal_server
 from tests.postgres import PostgresServer
@@ -15,8 +15,8 @@ from tests.postgres import PostgresServer
 CASES = {
     case.__name__: case
     for case in (
-        *(latency.steps, latency.thin, latency.deltas, latency.first_token, latency.sizes),
-        *(load.streams, load.long_run, large_store.large_store, load.waiting),
+        *(latency.steps, latency.thin, latency.deltas, latency.first_token, latency.sizes, features.features),
+        *(load.throughput, load.streams, load.long_run, large_store.large_store, load.waiting),
     )
 }
 

@@ -12,6 +12,27 @@ from rowan_temporal import AgentRuntime, Run
 from tests.support import histories
 
 
+async def throughput(rig: Rig, count: int = 200) -> dict:
+    """Runs of ten steps, 20 at a time, from a thin client to a worker in another process."""
+    figures = {}
+    for kind in ("sqlite", "postgres"):
+        store, room = rig.store(kind), asyncio.Semaphore(20)
+        async with await rig.open(store, worker=False) as client, rig.worker(store) as pid:
+            await complete(client, rig.config(steps=2))
+            began, cpu = time.perf_counter(), cpu_seconds(pid)
+            await asyncio.gather(*(_in_turn(room, client, rig.config(steps=10)) for _ in range(count)))
+            figures[kind] = {
+                "Runs a second": round(count / (time.perf_counter() - began), 1),
+                "worker CPU ms a step": round(1000 * (cpu_seconds(pid) - cpu) / count / 11, 1),
+            }
+    return figures
+
+
+async def _in_turn(room: asyncio.Semaphore, runtime: AgentRuntime, config: dict) -> None:
+    async with room:
+        await complete(runtime, config)
+
+
 async def streams(rig: Rig, count: int = 500) -> dict:
     """Each Run makes three model calls of 2 s and 20 chunks, and two tool calls."""
     figures = {}

@@ -25,7 +25,8 @@ from .workbench import Lacking, Workbench
 
 log = logging.getLogger("rowan_temporal")
 
-HEARTBEAT_EVERY = 1.0
+HEARTBEAT_EVERY = 2.5
+"""Each is a write in Temporal, and over a real model call they cost it more than the activity itself."""
 HAND_OVER_AFTER = 2.0
 """A local activity holds up its workflow's signals and queries, so a slow one is made regular."""
 

@@ -13,7 +13,7 @@ from ..domain.values import digest
 from . import payloads
 
 # A step ends itself, by a tool's own timeout for one. Temporal only has to notice a worker that is gone.
-HEARTBEAT_TIMEOUT = timedelta(seconds=7)
+HEARTBEAT_TIMEOUT = timedelta(seconds=8)
 NO_TIMEOUT = timedelta(days=365)
 RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=3))
 
