@@ -138,7 +138,9 @@ async def features(rig: Rig) -> dict:
         with ScriptedModel(respond=reply, record=False) as model:
             async with await rig.open(store) as worker, await rig.open(store, worker=False) as thin:
                 await load(worker)
-                desk = Desk(rig, worker if kind == "sqlite" else thin, worker, store, model.config(context_window=10**9))
+                desk = Desk(
+                    rig, worker if kind == "sqlite" else thin, worker, store, model.config(context_window=10**9)
+                )
                 for scale in (1, 10):
                     for name, action in (_runs(desk, scale) | await _records(desk, scale)).items():
                         figures.setdefault(name, {}).setdefault(kind, []).append(round(await median_ms(action, 3)))

@@ -108,9 +108,7 @@ def _collect(change: Change, call_id: str, child: RunRecord) -> None:
     change.withdraw([id for id, item in run.interactions.items() if item.child == child.id], "the sub-agent ended")
     if not run.ending:
         change.proceed()
-    run.children.remove(child.id)
-    run.usage += child.usage
-    run.step_count += child.step_count
+    change.collect(child)
     match ending:
         case _ if call.branch == call.id:  # A code phase gets the boundary itself.
             content: Any = ending.model_dump()

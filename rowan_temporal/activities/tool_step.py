@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Callable
 
 from ..domain.calls import ToolError
@@ -15,7 +16,7 @@ from ..store.leases import Vigil
 from ..store.messages import result_of
 from . import delegation
 from .execution import Execution
-from .gate import Gate, Ready, awaited, open_approvals
+from .gate import Gate, awaited, open_approvals
 from .step import Leaving, Step
 
 MAX_TAKEOVERS = 5
@@ -61,19 +62,16 @@ def _declare(change: Change, request: CallTool) -> RunRecord:
 
 
 async def _advance(step: Step, request: CallTool, run: RunRecord, call: OpenCall) -> Result | None:
-    bench = step.bench
-    if call.state == "running" and not call.child and not await orphaned(step, call):
+    bench, taking_over = step.bench, call.state == "running" and not call.child
+    if taking_over and not await orphaned(step, call):
         return None
-    if call.state == "running" and run.ending:
-        await _edit(step, call, _lose)
-        return None
+    unrepeatable = taking_over and not (call.repeatable and call.takeovers < MAX_TAKEOVERS)
+    if unrepeatable or (run.ending and call.state == "running"):
+        return await _edit(step, call, _lose)
     if run.ending:
         raise Halt
     if waiting := awaited(run, call):
         return waiting
-    if call.state == "running" and not call.child and not (call.repeatable and call.takeovers < MAX_TAKEOVERS):
-        await _edit(step, call, _lose)
-        return None
 
     gate = Gate(bench, run, await bench.snapshot(run.pins), request)
     parts = (await bench.records.messages.get(call.message_id)).tool_calls
@@ -84,19 +82,15 @@ async def _advance(step: Step, request: CallTool, run: RunRecord, call: OpenCall
             return held or None
     except ToolError as refusal:
         reason = bench.credentials.redact(clean(str(refusal)))
-
-        def refuse(change: Change, call: OpenCall) -> None:
-            change.proceed()
-            change.abandon(call, reason) if call.state == "running" else change.refuse(call, reason)
-
-        await _edit(step, call, refuse)
-        return None
+        return await _edit(step, call, functools.partial(_refuse, reason))
     if ready.delegation:
         return await delegation.advance(step, run, call, gate, ready)
-    if call.state == "running" and not (ready.spec.read_only or ready.spec.idempotent):
-        await _edit(step, call, _lose)
-        return None
-    return await _execute(step, request, run, call, gate, ready)
+    if call.state == "running" and not (ready.spec.read_only or ready.spec.idempotent):  # Its code has changed.
+        return await _edit(step, call, _lose)
+    if bench.shutdown.begun:
+        raise Leaving
+    done = await Execution(step, run, call, gate, ready).run()
+    return done and _settled(request, *done)
 
 
 async def _clear(
@@ -121,15 +115,6 @@ async def _clear(
     return True
 
 
-async def _execute(
-    step: Step, request: CallTool, run: RunRecord, call: OpenCall, gate: Gate, ready: Ready
-) -> Result | None:
-    if step.bench.shutdown.begun:
-        raise Leaving
-    done = await Execution(step, run, call, gate, ready).run()
-    return done and _settled(request, *done)
-
-
 async def orphaned(step: Step, call: OpenCall) -> bool:
     """Wait while the call's worker is alive. True if it is lost, and false if the call has moved on."""
     bench = step.bench
@@ -147,12 +132,18 @@ async def orphaned(step: Step, call: OpenCall) -> bool:
     return True
 
 
+def _refuse(reason: str, change: Change, call: OpenCall) -> None:
+    change.proceed()
+    change.abandon(call, reason) if call.state == "running" else change.refuse(call, reason)
+
+
 def _lose(change: Change, call: OpenCall) -> None:
     change.abandon(call, "its worker was lost")
 
 
-async def _edit(step: Step, seen: OpenCall, edit: Callable[[Change, OpenCall], object]) -> None:
-    """Edit the call, provided that it is still as this step saw it."""
+async def _edit(step: Step, seen: OpenCall, edit: Callable[[Change, OpenCall], object]) -> Result | None:
+    """Edit the call, provided that it is still as this step saw it. That is never the step's result."""
     await step.bench.runs.change(
         step.run_id, lambda change: change.run.calls.get(seen.id) == seen and edit(change, change.run.calls[seen.id])
     )
+    return None

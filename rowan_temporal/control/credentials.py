@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..domain.config import ModelConfig
-from ..domain.values import redact
+from ..domain.values import dumps, redact
 from ..providers import ProviderRow, credential_variables
 
 SHORTEST = 8
 """Anything shorter would be found in innocent text."""
+MANY = 300
+"""With more keys than this, one slow pass over a text costs less than a quick pass for each key."""
 
 _VARIABLES = ("TEMPORAL_API_KEY", "TEMPORAL_CODEC_AUTH", "TEMPORAL_TLS_CLIENT_KEY_DATA", "PGPASSWORD")
 _WITHHELD_PREFIXES = ("TEMPORAL_TLS_", "TEMPORAL_GRPC_META_", "TEMPORAL_CONFIG_FILE", "ROWAN_STORE", "PGPASSFILE")
@@ -20,11 +22,16 @@ class Credentials:
         self.variables = {*credential_variables(), *_VARIABLES}
         self.more: Callable[[], Iterable[str]] = tuple
         self._literals: set[str] = set()
+        self._by_ending: dict[str, set[str]] = {}
+        """The literals, by how they end when written as JSON."""
 
     def add(self, *values: str | None) -> None:
         for value in filter(None, values):
             scheme, _, token = value.strip().partition(" ")
-            self._literals.add(token if scheme.lower() in ("bearer", "basic") else value.strip())
+            literal = token if scheme.lower() in ("bearer", "basic") else value.strip()
+            if literal not in self._literals:
+                self._literals.add(literal)
+                self._by_ending.setdefault(dumps(literal)[:-1][-SHORTEST:], set()).add(literal)
 
     def learn(self, model: ModelConfig | None) -> None:
         if model:
@@ -36,10 +43,10 @@ class Credentials:
         self.variables |= credential_variables(rows)
 
     def redact(self, value: Any) -> Any:
-        return redact(value, self._values())
+        return redact(value, self._values(value))
 
     def environment(self) -> dict[str, str]:
-        values = self._values()
+        values = self._values(dict(os.environ))
         return {
             name: value
             for name, value in os.environ.items()
@@ -48,6 +55,12 @@ class Credentials:
             and (name == "PATH" or not any(secret in value for secret in values))
         }
 
-    def _values(self) -> list[str]:
-        values = {*self._literals, *self.more(), *(os.environ.get(name, "").strip() for name in self.variables)}
+    def _values(self, within: Any) -> list[str]:
+        """Longest first, and at least those that are `within` this JSON value."""
+        literals: Iterable[str] = self._literals
+        if len(self._literals) > MANY:
+            text = dumps(within)
+            endings = self._by_ending.keys() & (text[at : at + SHORTEST] for at in range(len(text)))
+            literals = (literal for ending in endings for literal in self._by_ending[ending])
+        values = {*literals, *self.more(), *(os.environ.get(name, "").strip() for name in self.variables)}
         return sorted((value for value in values if len(value) >= SHORTEST), key=len, reverse=True)

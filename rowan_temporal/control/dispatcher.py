@@ -207,8 +207,17 @@ class Dispatcher:
             if closed:
                 await self.executor.wrap_up(run)
 
+        children: dict[str, RunRecord] = {}
+        for child_id in run.children:
+            with contextlib.suppress(RunNotFound):
+                children[child_id] = await self._runs.get(child_id)
+
         def tidy(change: Change) -> None:
-            change.run.notify, change.run.children = [], []
+            """A child that is still stopping, or has yet to count its own children, keeps this Run in the outbox."""
+            change.run.notify, change.run.children = [], [id for id in change.run.children if id in children]
+            for child in children.values():
+                if child.finished and not child.children:
+                    change.collect(child)
             change.run.closed |= closed
             change.touch()
 

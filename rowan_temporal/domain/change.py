@@ -97,6 +97,14 @@ class Change:
         self.run.usage += usage
         self.run.step_count += 1
 
+    def collect(self, child: RunRecord) -> None:
+        """Count what a sub-agent spent, once it has ended."""
+        if child.id in self.run.children:
+            self.run.children.remove(child.id)
+            self.run.usage += child.usage
+            self.run.step_count += child.step_count
+            self.touch()
+
     def park(self) -> None:
         if self.run.state != "input_required":
             self.proceed()

@@ -12,6 +12,8 @@ import aiohttp
 import httpx2
 from yarl import URL
 
+from .errors import ModelError
+
 CONNECT_TIMEOUT = 5
 MAX_HEADER_BYTES = 64 << 10
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -77,4 +79,6 @@ def _route(address: str) -> tuple[URL, str | None]:
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or url.host in _LOOPBACK or urllib.request.proxy_bypass(url.raw_authority):
         return url, None
+    if proxy.lower().startswith("socks"):
+        raise ModelError("config", "A SOCKS proxy cannot be used. Name an HTTP proxy in HTTPS_PROXY, or set NO_PROXY.")
     return url, proxy if "://" in proxy else f"http://{proxy}"

@@ -116,6 +116,8 @@ def _failure(error: BaseException, endpoint: Endpoint) -> ModelError:
         return ModelError("unreachable", f"Cannot connect to {endpoint.address} ({reason}). {advice}")
 
     match error:
+        case ModelError():
+            return error
         case httpx2.InvalidURL() | aiohttp.InvalidURL():
             return ModelError("config", "model.base_url, or the proxy's URL, is not valid. Correct it.")
         case aiohttp.ClientConnectorError():

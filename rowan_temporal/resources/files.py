@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import logging
 import os
-import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from ..domain.resources import AgentDefinition, Phase, Skill, Skipped
 from ..domain.values import clean
 from .formats import to_definition, to_phase, to_skill
 from .frontmatter import BadFile, Document, parse_document
-from .modules import import_file
+from .modules import failing_line, import_file
 
 __all__ = [
     "Loaded",
@@ -170,10 +169,7 @@ def _with_code(phase: Phase, markdown: Path) -> Phase:
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        if isinstance(error, SyntaxError) and error.filename == str(path):
-            lines.append(error.lineno)
-        raise _BadCode((lines and lines[-1]) or 1, f"{type(error).__name__}: {error}") from None
+        raise _BadCode(failing_line(error, path), f"{type(error).__name__}: {error}") from None
     if not _takes_context(run):
         line = run.__code__.co_firstlineno if inspect.isfunction(run) else 1
         raise _BadCode(line, "it must define `async def run(ctx)`")

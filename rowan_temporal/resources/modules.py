@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 
@@ -27,3 +28,11 @@ def import_file(path: Path) -> ModuleType:
         sys.modules.pop(module.__name__, None)
         raise
     return module
+
+
+def failing_line(error: BaseException, path: Path) -> int:
+    """The line of this file at which its import failed."""
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        return error.lineno or 1
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    return (lines and lines[-1]) or 1

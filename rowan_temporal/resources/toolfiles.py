@@ -1,13 +1,12 @@
 """Loading a folder of Python files that declare tools."""
 
-import traceback
 from pathlib import Path
 
 from ..domain.resources import Skipped
 from ..domain.values import clean
 from ..tools import McpServer, Tool
 from .files import Directory
-from .modules import import_file
+from .modules import failing_line, import_file
 
 
 def read_tools(directory: Directory) -> tuple[list[Tool | McpServer], list[Skipped]]:
@@ -18,9 +17,8 @@ def read_tools(directory: Directory) -> tuple[list[Tool | McpServer], list[Skipp
         try:
             values = vars(import_file(path)).values()
         except (Exception, SystemExit) as error:
-            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-            line = (lines[-1] if lines else getattr(error, "lineno", None)) or 1
-            skipped.append(Skipped(path=clean(str(path)), line=line, reason=clean(f"{type(error).__name__}: {error}")))
+            reason = clean(f"{type(error).__name__}: {error}")
+            skipped.append(Skipped(path=clean(str(path)), line=failing_line(error, path), reason=reason))
         else:
             found |= {id(value): value for value in values if isinstance(value, Tool | McpServer)}
     return list(found.values()), skipped

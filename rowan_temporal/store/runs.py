@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from ..domain.change import Change
 from ..domain.errors import InvalidArgument, RunNotFound, TemporalUnavailable
@@ -57,7 +57,7 @@ class Stored(NamedTuple):
 
     def parse(self) -> RunRecord:
         run = RunRecord.model_validate_json(self.record)
-        run.metadata, run.agent_metadata = json.loads(self.metadata)
+        run.metadata, run.agent_metadata = from_json(self.metadata)
         return run
 
 

@@ -57,7 +57,7 @@ class SqliteStore(Store):
         return engine
 
     def nearby(self) -> sa.Engine:
-        """A write-ahead log does not make readers wait. In the rare case that it would, the read fails and is retried."""
+        """Readers of a write-ahead log hardly ever have to wait. One that would fails instead, and is retried."""
         url = sa.URL.create("sqlite", database=str(self.path))
         return sa.create_engine(url, connect_args={"timeout": 0}, poolclass=sa.NullPool, hide_parameters=True)
 

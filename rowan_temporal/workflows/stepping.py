@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, deque
 from datetime import timedelta
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
@@ -71,36 +71,20 @@ class Stepper:
         raise AssertionError
 
     async def _fly(self, request: Request, step: str, summary: str, local: bool, task_queue: str | None) -> Result:
-        argument = payloads.pack(request, self.run_id)
+        options: dict[str, Any] = {
+            "arg": payloads.pack(request, self.run_id),
+            "result_type": RawValue,
+            "activity_id": step,
+            "summary": summary,
+            "start_to_close_timeout": NO_TIMEOUT,
+            "retry_policy": RETRY,
+        }
         result: Result = Reschedule()
         if local:
-            result = await self._check(
-                step,
-                await workflow.execute_local_activity(
-                    request.activity,
-                    argument,
-                    result_type=RawValue,
-                    activity_id=step,
-                    summary=summary,
-                    start_to_close_timeout=NO_TIMEOUT,
-                    retry_policy=RETRY,
-                ),
-            )
+            result = await self._check(step, await workflow.execute_local_activity(request.activity, **options))
         if isinstance(result, Reschedule):
-            result = await self._check(
-                step,
-                await workflow.execute_activity(
-                    request.activity,
-                    argument,
-                    result_type=RawValue,
-                    activity_id=step,
-                    summary=summary,
-                    task_queue=task_queue,
-                    start_to_close_timeout=NO_TIMEOUT,
-                    heartbeat_timeout=HEARTBEAT_TIMEOUT,
-                    retry_policy=RETRY,
-                ),
-            )
+            options |= {"task_queue": task_queue, "heartbeat_timeout": HEARTBEAT_TIMEOUT}
+            result = await self._check(step, await workflow.execute_activity(request.activity, **options))
         del self.in_flight[step]
         self.recent.append({"step": summary, "result": result.type, "at": workflow.now().isoformat()})
         self.halted |= isinstance(result, Halted)

@@ -58,7 +58,7 @@ async def test_a_code_phase_delegates_in_parallel_with_typed_results(runtime):
     assert [request.tools for request in model.requests] == [["a"], ["a"]]
 
 
-async def test_cancellation_flows_down(runtime, model):
+async def test_cancellation_flows_down_and_what_the_child_spent_flows_up(runtime, model):
     model.add(Call("helper", task="t"), Call("pay"))
     agent = await make_agent(
         runtime, model, agents=[HELPER, boss()], tools=[named("pay")], definition="boss", approve=["pay"]
@@ -67,6 +67,12 @@ async def test_cancellation_flows_down(runtime, model):
     await run.cancel()
     (child,) = await children_of(runtime, run)
     assert (await runtime.run(child.id).cancel()).reason == "its parent ended"
+
+    async def counted():
+        return (await run.snapshot()).step_count == 2
+
+    await until(counted)
+    assert (await run.snapshot()).usage.total_tokens > child.usage.total_tokens > 0
 
 
 async def test_a_budget_flows_down_and_leaves_the_agent_usable(runtime, model):

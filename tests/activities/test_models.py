@@ -1,5 +1,6 @@
 """The model step through the whole runtime: failures, secrets, typed results, steering and the prompt cache."""
 
+import asyncio
 import itertools
 import json
 import logging
@@ -19,6 +20,7 @@ from rowan_temporal import (
     Skill,
     tool,
 )
+from rowan_temporal.control.credentials import MANY
 from rowan_temporal.hosting.embedded import free_port
 from rowan_temporal.testing import Call, HttpError, Pause, Raw, ScriptedModel, Stream, Thinking
 from tests.support import (
@@ -30,6 +32,7 @@ from tests.support import (
     histories,
     load,
     make_agent,
+    on_one_store,
     stored_bytes,
     until,
 )
@@ -111,6 +114,17 @@ async def test_canary_keys_are_nowhere_but_in_the_request(runtime, store, model,
     everything = f"{seen} {await stored_bytes(store)} {caplog.text} {environment} {[r.raw for r in model.requests]}"
     assert not [key for key in (*keys, "canary-store-password") if key in everything]
     assert "visible" in environment and "[redacted]" in model.requests[1].results[0]
+
+
+@on_one_store
+async def test_each_of_many_agents_keys_is_redacted(runtime, model):
+    keys = [f'sk-{n:03}-e"\\' + "x" * (n % 9) for n in range(MANY + 20)]
+    await asyncio.gather(*(runtime.create_agent({"model": model.config(api_key=key)}) for key in keys))
+    leak = tool(name="leak")(lambda: {"first": f"a{keys[0]}z", keys[-1]: keys[1:10], "innocent": "sk-000"})
+    model.add(Call("leak"), "done")
+    await ask(runtime, await make_agent(runtime, model, tools=[leak]))
+    hidden = "[redacted]"
+    assert json.loads(model.requests[1].last) == {"first": f"a{hidden}z", hidden: [hidden] * 9, "innocent": "sk-000"}
 
 
 async def test_a_literal_key_is_held_per_agent_and_supplied_again_by_repeating_create_agent(open_runtime, model):

@@ -19,7 +19,7 @@ from temporalio.client import (
     WorkflowFailureError,
 )
 from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.converter import PayloadCodec
+from temporalio.converter import PayloadCodec, WithSerializationContext
 from temporalio.exceptions import CancelledError
 from temporalio.worker import ActivityInboundInterceptor, Interceptor, Replayer, Worker
 
@@ -180,6 +180,33 @@ class Zip(PayloadCodec):
 
     async def decode(self, payloads):
         return [Payload.FromString(zlib.decompress(payload.data)) for payload in payloads]
+
+
+@dataclasses.dataclass(frozen=True)
+class Sealed(Zip, WithSerializationContext):
+    """Like a codec whose key depends on the context: it opens only what was sealed in the same kind."""
+
+    kind: bytes = b""
+
+    def with_context(self, context):
+        return Sealed(type(context).__name__.encode())
+
+    async def encode(self, payloads):
+        return [
+            Payload(metadata={**p.metadata, "kind": self.kind}, data=p.data) for p in await super().encode(payloads)
+        ]
+
+    async def decode(self, payloads):
+        assert {payload.metadata["kind"] for payload in payloads} <= {self.kind} - {b""}
+        return await super().decode(payloads)
+
+
+async def test_a_codec_that_wants_a_context_gets_it(temporal_server, open_runtime, model):
+    converter = dataclasses.replace(pydantic_data_converter, payload_codec=Sealed())
+    runtime = await open_runtime(temporal=await Client.connect(temporal_server.address, data_converter=converter))
+    model.add(Call("work"), "done")
+    agent = await make_agent(runtime, model, tools=[tool(name="work", quick=True)(lambda: "ok")])
+    assert (await asyncio.wait_for(ask(runtime, agent), 30))[1].outcome.message == "done"
 
 
 class Spy(Interceptor):

@@ -78,6 +78,15 @@ async def test_the_default_store_is_under_dot_rowan_and_tools_keep_off_it(tmp_pa
         assert database.execute("SELECT state FROM rowan_runs").fetchall() == [("completed",)]
 
 
+async def test_a_caller_that_polls_without_a_pause_does_not_starve_the_worker(runtime, model):
+    model.add("done")
+    run = await runtime.start(await make_agent(runtime, model), "go")
+    for _ in range(200_000):
+        if (await run.snapshot()).state == "completed":
+            break
+    assert (await run.snapshot()).state == "completed"
+
+
 async def test_a_step_costs_a_fixed_number_of_statements_and_transactions(runtime, model):
     counts = {"statements": 0, "transactions": 0}
 
