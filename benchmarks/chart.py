@@ -34,7 +34,7 @@ def chart(results: Results, machine: str) -> str:
                 label(LEFT, failure(results, system, workload), 'font-style="italic"')
             else:
                 low, high = (LEFT + pick(taken[system]) * scale for pick in (min, max))
-                colour = THEIRS if SYSTEMS[system].peer else OURS
+                colour = OURS if SYSTEMS[system].module == "rowan" else THEIRS
                 shapes.append(f'<rect x="{LEFT}" y="{y + 3}" width="{value * scale:.1f}" height="14" fill="{colour}"/>')
                 shapes.append(f'<path d="M{low:.1f} {y + 10}H{high:.1f}" stroke="{INK}"/>')
                 label(high + 6, show(value, figure))

@@ -18,9 +18,10 @@ from typing import Any
 
 from benchmarks.contender import ROOT, Contender, contender
 from benchmarks.report import markdown
-from benchmarks.servers import model_server, temporal_server
+from benchmarks.servers import model_server
 from benchmarks.systems import SYSTEMS
 from benchmarks.workloads import WORKLOADS
+from rowan_temporal.testing import TemporalServer
 
 CACHE = ROOT / ".cache"
 PINS = ROOT / "benchmarks" / "peers.txt"
@@ -80,8 +81,8 @@ def main() -> int:
     # Not the system's temporary folder, which may be in memory and make commits free.
     with tempfile.TemporaryDirectory(dir=CACHE, prefix="bench-run-") as scratch:
         folder = Path(scratch)
-        with model_server(folder) as model_url, temporal_server(folder) as temporal:
-            options = [f"--model-url={model_url}", f"--temporal={temporal}"]
+        with model_server(folder) as model_url, TemporalServer(folder / "temporal.db") as temporal:
+            options = [f"--model-url={model_url}", f"--temporal={temporal.address}"]
             for group in groups(workloads):
                 with ExitStack() as stack:
                     ready = [stack.enter_context(contender(pythons[s], s, options, args.cap, folder)) for s in systems]

@@ -94,6 +94,8 @@ def _cell(results: Results, system: str, workload: str) -> str:
     text = show(statistics.median(taken), figure)
     if len(taken) > 1:
         text += f" ({show(min(taken), figure)} to {show(max(taken), figure)})".replace(" Runs/s", "")
+    if figure == "runs_per_second":
+        text += f"; {show(median(results, system, workload, 'cpu_seconds_a_run'), 'seconds')} of CPU"
     for kept in ("history", "database") if WORKLOADS[workload].heavy else ():
         if size := median(results, system, workload, f"{kept}_bytes"):
             text += f"; {show(size, 'bytes')} {kept}"

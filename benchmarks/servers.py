@@ -1,4 +1,4 @@
-"""The model server and the Temporal server that every system uses."""
+"""The model server that every system uses."""
 
 import socket
 import subprocess
@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rowan_temporal.hosting.embedded import HOST, free_port
-from rowan_temporal.testing import TemporalServer
 
 
 @contextmanager
@@ -18,13 +17,6 @@ def model_server(folder: Path) -> Iterator[str]:
     port = free_port()
     with _listening([sys.executable, str(Path(__file__).with_name("model_server.py")), str(port)], port, folder):
         yield f"http://{HOST}:{port}/v1"
-
-
-@contextmanager
-def temporal_server(folder: Path) -> Iterator[str]:
-    """Yields its address."""
-    with TemporalServer(folder / "temporal.db") as server:
-        yield server.address
 
 
 @contextmanager

@@ -19,7 +19,8 @@ def test_a_comparison_runs_every_tool_call_and_is_drawn(tmp_path):
 
 def test_a_goal_is_judged_round_by_round():
     def passes(system, *rates):
-        return [{"system": system, "workload": "many", "outcome": "completed", "runs_per_second": r} for r in rates]
+        fields = {"system": system, "workload": "many", "outcome": "completed", "cpu_seconds_a_run": 0.1}
+        return [{**fields, "runs_per_second": rate} for rate in rates]
 
     report = markdown(passes("rowan", 10, 20, 19) + passes("openai-agents", 9, 11, 5))
     assert "| many | rowan | openai-agents | 1.82× as fast (1.11 to 3.80) | 2× or more | missed |" in report

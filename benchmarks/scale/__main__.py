@@ -9,7 +9,8 @@ from pathlib import Path
 
 from benchmarks.scale import features, large_store, latency, load
 from benchmarks.scale.rig import Rig
-from benchmarks.servers import model_server, temporal_server
+from benchmarks.servers import model_server
+from rowan_temporal.testing import TemporalServer
 from tests.postgres import PostgresServer
 
 CASES = {
@@ -31,10 +32,12 @@ def main(names: list[str]) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         model_server(Path(folder)) as model,
-        temporal_server(Path(folder)) as temporal,
+        TemporalServer() as temporal,
         PostgresServer(durable=True) as postgres,
     ):
-        rig = Rig(Path(folder), temporal, model.removesuffix("/v1"), postgres.new_database)
+        rig = Rig(
+            Path(folder), temporal.address, temporal.process.pid, model.removesuffix("/v1"), postgres.new_database
+        )
         print(names[0], json.dumps(asyncio.run(CASES[names[0]](rig))), flush=True)
 
 

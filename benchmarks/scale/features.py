@@ -3,16 +3,13 @@
 import asyncio
 import os
 import sys
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from benchmarks.scale.rig import Rig, complete, median_ms, start, work
+from benchmarks.scale.rig import Action, Rig, complete, median_ms, start, work
 from rowan_temporal import AgentRuntime, Phase, PhaseOutput, Run, tool
 from rowan_temporal.testing import Call, ModelCall, ScriptedModel
-
-Action = Callable[[], Awaitable[Any]]
 
 
 def reply(request: ModelCall) -> Any:

@@ -1,12 +1,13 @@
 """A store of 100,000 Runs and 1,000,000 events, made by copying the rows of one real Run."""
 
+import contextlib
 import re
 import time
 from functools import partial
 
 import sqlalchemy as sa
 
-from benchmarks.scale.rig import Rig, complete, median_ms
+from benchmarks.scale.rig import Action, Rig, complete, medians_ms
 from rowan_temporal import AgentRuntime, Run
 from rowan_temporal.store import schema
 from rowan_temporal.store.records import locate
@@ -18,32 +19,34 @@ async def large_store(rig: Rig) -> dict:
     """Through a thin client. Milliseconds on a store of 100 Runs, and on the large one."""
     figures = {}
     for kind in ("sqlite", "postgres"):
-        store = rig.store(kind)
-        async with await rig.open(store) as runtime:
-            run_id = (await complete(runtime, rig.config(steps=1))).id
-        async with await rig.open(store, worker=False) as client:
-            await _copy(store, run_id, 1, 100)
-            small = await _time(rig, client, client.run(run_id))
-            await _copy(store, run_id, 101, RUNS)
-            large = await _time(rig, client, client.run(run_id))
-            figures[kind] = {name: [small[name], large[name]] for name in small} | await _consume(client)
+        async with contextlib.AsyncExitStack() as stack:
+            actions = []
+            for size in (100, RUNS):
+                store = rig.store(kind)
+                async with await rig.open(store) as runtime:
+                    run_id = (await complete(runtime, rig.config(steps=1))).id
+                await _copy(store, run_id, size)
+                client = await stack.enter_async_context(await rig.open(store, worker=False))
+                actions.append(await _actions(rig, client, client.run(run_id)))
+            small, large = actions
+            figures[kind] = {name: await medians_ms([small[name], large[name]], 40) for name in small}
+            figures[kind] |= await _consume(client)
     return figures
 
 
-async def _time(rig: Rig, client: AgentRuntime, run: Run) -> dict:
+async def _actions(rig: Rig, client: AgentRuntime, run: Run) -> dict[str, Action]:
     agents = [await client.create_agent(rig.config()) for _ in range(41)]
 
     async def replay() -> None:
         assert len([event async for event in run.observe()]) >= 10
 
-    actions = {
+    return {
         "start": lambda: client.start(agents.pop(), "go"),
         "snapshot": run.snapshot,
         "list page": client.list_runs,
         "list by state": partial(client.list_runs, states=["queued"], limit=20),
         "observe": replay,
     }
-    return {name: await median_ms(action, 40) for name, action in actions.items()}
 
 
 async def _consume(client: AgentRuntime) -> dict:
@@ -58,7 +61,7 @@ async def _consume(client: AgentRuntime) -> dict:
     return {"events": count, "consumed a second": round(count / (time.perf_counter() - began))}
 
 
-async def _copy(store: str, run_id: str, first: int, last: int) -> None:
+async def _copy(store: str, run_id: str, last: int) -> None:
     engine = locate(store).engine(reading=False)
     async with engine.connect() as connection:
         agent_id = await connection.scalar(sa.select(schema.runs.c.agent_id).where(schema.runs.c.id == run_id))
@@ -70,7 +73,7 @@ async def _copy(store: str, run_id: str, first: int, last: int) -> None:
         }
         bodies = await connection.scalars(sa.select(schema.journal.c.body).where(schema.journal.c.run_id == run_id))
         ids = {run_id, agent_id, *re.findall(r"(?:msg|call)_[0-9a-f]{24}", " ".join(bodies))}
-        for start in range(first, last + 1, 5000):
+        for start in range(1, last + 1, 5000):
             numbers = sa.select(sa.literal_column(str(start)).label("n")).cte(recursive=True)
             numbers = numbers.union_all(sa.select(numbers.c.n + 1).where(numbers.c.n < min(start + 4999, last)))
             for table, (rows, order) in originals.items():

@@ -1,13 +1,15 @@
 """Many Runs at once, and one very long Run."""
 
 import asyncio
+import contextlib
 import os
 import statistics
 import time
+from functools import partial
 
 import httpx
 
-from benchmarks.scale.rig import Rig, complete, cpu_seconds, resident_mb, start
+from benchmarks.scale.rig import Rig, complete, cpu_by_part, cpu_seconds, medians_ms, resident_mb, start
 from rowan_temporal import AgentRuntime, Run
 from tests.support import histories
 
@@ -19,11 +21,14 @@ async def throughput(rig: Rig, count: int = 200) -> dict:
         store, room = rig.store(kind), asyncio.Semaphore(20)
         async with await rig.open(store, worker=False) as client, rig.worker(store) as pid:
             await complete(client, rig.config(steps=2))
-            began, cpu = time.perf_counter(), cpu_seconds(pid)
+            began, before = time.perf_counter(), cpu_by_part(pid, rig.temporal_pid)
             await asyncio.gather(*(_in_turn(room, client, rig.config(steps=10)) for _ in range(count)))
             figures[kind] = {
                 "Runs a second": round(count / (time.perf_counter() - began), 1),
-                "worker CPU ms a step": round(1000 * (cpu_seconds(pid) - cpu) / count / 11, 1),
+                "CPU ms a model call": {
+                    part: round(1000 * seconds / count / 11, 1)
+                    for part, seconds in (cpu_by_part(pid, rig.temporal_pid) - before).items()
+                },
             }
     return figures
 
@@ -59,33 +64,31 @@ async def _timed(rig: Rig, runtime: AgentRuntime) -> tuple[float, Run]:
 
 
 async def waiting(rig: Rig, count: int = 10_000) -> dict:
-    """A thin client on PostgreSQL. An answer is timed until its Run has completed."""
-    store, config, room = rig.store("postgres"), rig.config(steps=1, approve=["work"]), asyncio.Semaphore(20)
-    async with await rig.open(store, worker=False) as client, rig.worker(store) as pid:
+    """Two stores on PostgreSQL, each with a thin client and a worker. An answer is timed until its Run has completed."""
+    config, room = rig.config(steps=1, approve=["work"]), asyncio.Semaphore(20)
 
-        async def park() -> Run:
-            async with room:
-                run = await start(client, config)
-                assert (await run.wait()).type == "input_required"
-                return run
+    async def park(client: AgentRuntime) -> tuple[Run, str]:
+        async with room:
+            run = await start(client, config)
+            return run, (await run.wait()).interactions[0].id
 
-        async def answer_ms(runs: list[Run]) -> float:
-            await asyncio.sleep(2)
-            seconds = []
-            for run in runs:
-                question, began = (await run.wait()).interactions[0], time.perf_counter()
-                await run.respond_interaction(question.id, True)
-                assert (await run.wait()).type == "completed"
-                seconds.append(time.perf_counter() - began)
-            return round(1000 * statistics.median(seconds), 1)
+    async def answer(parked: list[tuple[Run, str]]) -> None:
+        run, question = parked.pop(0)
+        await run.respond_interaction(question, True)
+        assert (await run.wait()).type == "completed"
 
-        figures = {"answer ms among 10": await answer_ms([await park() for _ in range(10)])}
-        runs = await asyncio.gather(*(park() for _ in range(count)))
+    async with contextlib.AsyncExitStack() as stack:
+        actions = []
+        for size in (21, count):
+            store = rig.store("postgres")
+            client = await stack.enter_async_context(await rig.open(store, worker=False))
+            pid = await stack.enter_async_context(rig.worker(store))
+            actions.append(partial(answer, await asyncio.gather(*(park(client) for _ in range(size)))))
         await asyncio.sleep(10)
         before = cpu_seconds(pid)
         await asyncio.sleep(10)
-        figures |= {"worker MB": resident_mb(pid), "idle CPU %": round(10 * (cpu_seconds(pid) - before), 1)}
-        return figures | {f"answer ms among {count}": await answer_ms(runs[:10])}
+        figures = {"worker MB": resident_mb(pid), "idle CPU %": round(10 * (cpu_seconds(pid) - before), 1)}
+        return figures | {f"answer ms among 20 and {count}": await medians_ms(actions, 20)}
 
 
 async def long_run(rig: Rig, steps: int = 3000) -> dict:

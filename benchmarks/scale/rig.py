@@ -6,6 +6,7 @@ import os
 import statistics
 import sys
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ from uuid import uuid4
 from rowan_temporal import AgentRuntime, Run, tool
 
 WORKER = "import asyncio, rowan_temporal, benchmarks.scale.rig as rig; asyncio.run(rowan_temporal.serve(rig.load))"
+
+Action = Callable[[], Awaitable[Any]]
 
 
 @tool
@@ -31,6 +34,7 @@ async def load(runtime: Any) -> None:
 class Rig:
     folder: Path
     temporal: str
+    temporal_pid: int
     model: str
     new_database: Callable[[], str]
 
@@ -76,20 +80,36 @@ async def complete(runtime: AgentRuntime, config: dict) -> Run:
     return run
 
 
-async def median_ms(action: Callable[[], Awaitable[Any]], times: int = 15) -> float:
-    await action()
-    seconds = []
-    for _ in range(times):
-        began = time.perf_counter()
-        await action()
-        seconds.append(time.perf_counter() - began)
-    return round(1000 * statistics.median(seconds), 2)
+async def median_ms(action: Action, times: int = 15) -> float:
+    return (await medians_ms([action], times))[0]
+
+
+async def medians_ms(actions: list[Action], times: int) -> list[float]:
+    """They take turns, so that the machine's drift does not set them apart. The first turn is not counted."""
+    seconds: list[list[float]] = [[] for _ in actions]
+    for _ in range(times + 1):
+        for action, taken in zip(actions, seconds, strict=True):
+            began = time.perf_counter()
+            await action()
+            taken.append(time.perf_counter() - began)
+    return [round(1000 * statistics.median(taken[1:]), 2) for taken in seconds]
 
 
 def resident_mb(pid: int) -> int:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") // 10**6
 
 
-def cpu_seconds(pid: int) -> float:
+def cpu_by_part(worker: int, server: int) -> Counter[str]:
+    """Seconds. Apart from the event loop's and the SDK's, a worker's threads are the store's."""
+    parts = Counter({"Temporal's server": cpu_seconds(server)})
+    for thread in Path(f"/proc/{worker}/task").iterdir():
+        with contextlib.suppress(OSError):  # It has ended.
+            is_python = (thread / "comm").read_text() == Path(f"/proc/{worker}/comm").read_text()
+            name = "event loop" if thread.name == str(worker) else "store's threads" if is_python else "SDK's core"
+            parts[name] += cpu_seconds(f"{worker}/task/{thread.name}")
+    return parts
+
+
+def cpu_seconds(pid: int | str) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
