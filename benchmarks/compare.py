@@ -25,7 +25,6 @@ from rowan_temporal.testing import TemporalServer
 
 CACHE = ROOT / ".cache"
 PINS = ROOT / "benchmarks" / "peers.txt"
-DEFAULT_SYSTEMS = [name for name, system in SYSTEMS.items() if not (system.peer and system.tuned)]
 SETTLE_SECONDS = 0.3
 """For the server to finish what the last turn left it."""
 
@@ -59,9 +58,7 @@ def take_turns(contenders: list[Contender], workload: str, passes: int) -> Itera
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
-    parser.add_argument(
-        "--systems", nargs="+", choices=[*SYSTEMS, "all"], default=DEFAULT_SYSTEMS, help="default: no tuned peers"
-    )
+    parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--passes", type=int, help="default: each workload's own")
     parser.add_argument("--cap", type=float, default=60, help="seconds allowed for one pass of a workload (60)")
@@ -71,7 +68,7 @@ def main() -> int:
         parser.error("--passes and --cap must be above zero")
     if args.json and not args.json.parent.is_dir():
         parser.error(f"--json: there is no folder {args.json.parent}")
-    systems = [name for name in SYSTEMS if name in args.systems or "all" in args.systems]
+    systems = [name for name in SYSTEMS if name in args.systems]
     workloads = [name for name in WORKLOADS if name in args.workloads]
     pythons = {name: peers_python() if SYSTEMS[name].peer else sys.executable for name in systems}
 

@@ -30,7 +30,7 @@ WORKLOADS = {
     "loop": Workload(steps=10, runs=5),
     "many": Workload(steps=10, runs=40, at_once=20),
     "long": Workload(steps=100, result_bytes=8192, passes=3, heavy=True),
-    "huge": Workload(steps=300, result_bytes=8192, passes=1, heavy=True),
+    "huge": Workload(steps=300, result_bytes=8192, passes=3, heavy=True),
 }
 WARM_UP = Workload(steps=3, runs=6, at_once=3)
 

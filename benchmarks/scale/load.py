@@ -64,7 +64,7 @@ async def _timed(rig: Rig, runtime: AgentRuntime) -> tuple[float, Run]:
 
 
 async def waiting(rig: Rig, count: int = 10_000) -> dict:
-    """Two stores on PostgreSQL, each with a thin client and a worker. An answer is timed until its Run has completed."""
+    """Two stores on PostgreSQL, each with a thin client and a worker. An answer is timed to its Run's end."""
     config, room = rig.config(steps=1, approve=["work"]), asyncio.Semaphore(20)
 
     async def park(client: AgentRuntime) -> tuple[Run, str]:

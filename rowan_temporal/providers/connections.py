@@ -33,7 +33,7 @@ class Http(httpx2.AsyncClient):
         self._route = functools.lru_cache(1024)(_route)
 
     def build_request(self, method: str, url: httpx2.URL | str, **fields: Any) -> httpx2.Request:
-        return httpx2.Request(method, url, content=fields["content"], extensions={"patience": fields["timeout"].read})
+        return httpx2.Request(method, url, content=fields["content"], extensions={"patience": fields["timeout"]})
 
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
         self._session = self._session or aiohttp.ClientSession(

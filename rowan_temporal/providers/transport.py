@@ -75,28 +75,21 @@ class Transport:
         self._client = (
             sdk.AsyncOpenAI(**options) if package == "openai" else sdk.AsyncAnthropic(**options, open_telemetry=False)
         )
-        self._stream = sdk.AsyncStream[object]
 
     async def exchange(self, endpoint: Endpoint, path: str, extra: dict[str, str], body: bytes, reader: Reader) -> None:
         timeout = endpoint.config.timeout
         headers = _HEADERS | ({"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}) | extra
         token = request_headers.set(headers | dict(endpoint.headers))
         try:
-            stream = await self._client.post(
-                endpoint.url(path),
-                content=body,
-                cast_to=object,
-                stream=True,
-                stream_cls=self._stream,
-                options={"timeout": httpx2.Timeout(timeout)},
+            response = await self._client.post(
+                endpoint.url(path), content=body, cast_to=httpx2.Response, stream=True, options={"timeout": timeout}
             )
             try:
-                await _read(stream.response, reader, timeout)
+                await _read(response, reader, timeout)
             finally:
-                await stream.response.aclose()
+                await response.aclose()
         except self._sdk.APIStatusError as error:
-            response = error.response
-            raise ServerError(_document(response.content), response.status_code, response.headers) from None
+            raise ServerError(_document(error.response.content), error.status_code, error.response.headers) from None
         except self._sdk.APIConnectionError as error:
             raise _failure(error.__cause__ or error, endpoint) from None
         except (aiohttp.ClientError, httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:

@@ -131,7 +131,12 @@ class Database:
 
         async def attempt() -> Sequence[Row]:
             self._lookups = self._lookups or nearby.connect()
-            return self._lookups.execute(query, parameters).all()
+            try:
+                return self._lookups.execute(query, parameters).all()
+            except sa.exc.DBAPIError:
+                self._lookups.close()
+                self._lookups = None
+                raise
 
         await asyncio.sleep(0)  # A caller that polls must not starve the worker.
         return await self.retrying(attempt)
