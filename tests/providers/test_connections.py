@@ -50,10 +50,11 @@ async def test_the_environments_proxy_is_used_but_not_for_this_machine(client, m
     assert "proxy-authorization: basic" in head
 
 
-async def test_no_proxy_is_heeded(client, monkeypatch):
+@pytest.mark.parametrize("rule", ["127.0.0.2", "127.0.0.0/8", "*"])
+async def test_no_proxy_is_heeded(client, monkeypatch, rule):
     async with listening(HELLO) as (address, heads):
         monkeypatch.setenv("HTTP_PROXY", f"http://{address}")
-        monkeypatch.setenv("NO_PROXY", "localhost, 127.0.0.2")
+        monkeypatch.setenv("NO_PROXY", f"localhost, {rule}")
         assert (await client.fail(CHAT, base_url=f"http://{ELSEWHERE}/v1")).kind == "unreachable"
     assert not heads
 
