@@ -32,14 +32,15 @@ class TemporalServer:
     async def _start(self) -> None:
         command = server_command(await find_temporal(), port=self._port, db=self._database, ui_port=self._ui_port)
         log = Path(self._folder.name, "server.log")
-        with log.open("wb") as output:
-            self.process = subprocess.Popen(command, stdout=output, stderr=output, env={**os.environ, **SERVER_ENV})
         deadline = time.monotonic() + START_SECONDS
-        while self.process.poll() is None and time.monotonic() < deadline:
-            if await answers(self._port):
-                return
-            await asyncio.sleep(0.02)
-        self.kill()
+        for _ in range(2):  # Servers that start together may pick the same port for one of their inner services.
+            with log.open("wb") as output:
+                self.process = subprocess.Popen(command, stdout=output, stderr=output, env={**os.environ, **SERVER_ENV})
+            while self.process.poll() is None and time.monotonic() < deadline:
+                if await answers(self._port):
+                    return
+                await asyncio.sleep(0.02)
+            self.kill()
         raise TemporalUnavailable(f"The test server did not start: {log.read_text(errors='replace')[-1000:]}")
 
     def kill(self) -> None:
