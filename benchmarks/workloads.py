@@ -26,8 +26,8 @@ class Workload:
 
 
 WORKLOADS = {
-    "short": Workload(steps=0, runs=15),
-    "loop": Workload(steps=10, runs=5),
+    "short": Workload(steps=0, runs=15, passes=15),
+    "loop": Workload(steps=10, runs=5, passes=15),
     "many": Workload(steps=10, runs=40, at_once=20),
     "long": Workload(steps=100, result_bytes=8192, passes=3, heavy=True),
     "huge": Workload(steps=300, result_bytes=8192, passes=3, heavy=True),
