@@ -14,7 +14,9 @@ from .database import Database, Row
 from .messages import Messages, result_of
 from .schema import consumers, journal, runs, settings
 
-PAGE = 500
+PAGE = 128
+"""The events of a larger page live long enough to set off Python's full garbage collections, which cost more."""
+PLACED_AT_ONCE = 10_000
 
 _EVENTS = sa.select(*journal.c["run_id", "ordinal", "kind", "at", "body"], *runs.c["agent_id", "metadata"]).join_from(
     journal, runs
@@ -92,7 +94,7 @@ def _place(connection: sa.Connection) -> None:
     """Number the entries that have committed, after all that were numbered before. A late commit gets a late place."""
     counter = settings.c.name == "position"
     last = int(connection.scalar(sa.select(settings.c.value).where(counter).with_for_update()) or 0)
-    ids = _UNPLACED.limit(20 * PAGE).subquery()
+    ids = _UNPLACED.limit(PLACED_AT_ONCE).subquery()
     ranked = sa.select(ids.c.id, sa.func.row_number().over(order_by=ids.c.id).label("rank")).subquery()
     place = ranked.c.rank + sa.literal(last, sa.BigInteger)
     placed = connection.execute(journal.update().where(journal.c.id == ranked.c.id).values(position=place))
