@@ -67,7 +67,8 @@ async def _advance(step: Step, request: CallTool, run: RunRecord, call: OpenCall
         return None
     unrepeatable = taking_over and not (call.repeatable and call.takeovers < MAX_TAKEOVERS)
     if unrepeatable or (run.ending and call.state == "running"):
-        return await _edit(step, call, _lose)
+        await _edit(step, call, _lose)
+        return None
     if run.ending:
         raise Halt
     if waiting := awaited(run, call):
@@ -82,11 +83,13 @@ async def _advance(step: Step, request: CallTool, run: RunRecord, call: OpenCall
             return held or None
     except ToolError as refusal:
         reason = bench.credentials.redact(clean(str(refusal)))
-        return await _edit(step, call, functools.partial(_refuse, reason))
+        await _edit(step, call, functools.partial(_refuse, reason))
+        return None
     if ready.delegation:
         return await delegation.advance(step, run, call, gate, ready)
     if call.state == "running" and not (ready.spec.read_only or ready.spec.idempotent):  # Its code has changed.
-        return await _edit(step, call, _lose)
+        await _edit(step, call, _lose)
+        return None
     if bench.shutdown.begun:
         raise Leaving
     done = await Execution(step, run, call, gate, ready).run()
@@ -141,9 +144,8 @@ def _lose(change: Change, call: OpenCall) -> None:
     change.abandon(call, "its worker was lost")
 
 
-async def _edit(step: Step, seen: OpenCall, edit: Callable[[Change, OpenCall], object]) -> Result | None:
-    """Edit the call, provided that it is still as this step saw it. That is never the step's result."""
+async def _edit(step: Step, seen: OpenCall, edit: Callable[[Change, OpenCall], object]) -> None:
+    """Edit the call, provided that it is still as this step saw it."""
     await step.bench.runs.change(
         step.run_id, lambda change: change.run.calls.get(seen.id) == seen and edit(change, change.run.calls[seen.id])
     )
-    return None

@@ -46,10 +46,11 @@ class Credentials:
         return redact(value, self._values(value))
 
     def environment(self) -> dict[str, str]:
-        values = self._values(dict(os.environ))
+        environ = dict(os.environ)
+        values = self._values(environ)
         return {
             name: value
-            for name, value in os.environ.items()
+            for name, value in environ.items()
             if name not in self.variables
             and not name.startswith(_WITHHELD_PREFIXES)
             and (name == "PATH" or not any(secret in value for secret in values))

@@ -63,6 +63,9 @@ class Plan(Record):
     max_steps: int
     parent: str | None = None
 
+    def has_code(self, phase: str) -> bool:
+        return phase in self.phases and self.phases[phase].code
+
 
 # Requests
 

@@ -44,9 +44,8 @@ class Http(httpx2.AsyncClient):
         )
         (url, proxy), patience = self._route(str(request.url)), request.extensions["patience"]
         connecting = min(patience, CONNECT_TIMEOUT)
-        async with asyncio.timeout(
-            connecting + patience
-        ):  # aiohttp would wait for ever on a server that reads nothing.
+        # aiohttp would wait for ever on a server that reads nothing.
+        async with asyncio.timeout(connecting + patience):
             response = await self._session.post(
                 url,
                 data=io.BytesIO(request.content),

@@ -9,12 +9,10 @@ import sqlalchemy as sa
 from sqlalchemy.sql.compiler import SQLCompiler
 
 
-def execute(
-    connection: sa.Connection, statement: sa.ClauseElement, rows: Sequence[Mapping[str, Any]]
-) -> sa.CursorResult[Any]:
+def execute(connection: sa.Connection, statement: sa.ClauseElement, rows: Sequence[Mapping[str, Any]]) -> None:
     """Every parameter must be in each row, as a value that the driver takes as it is."""
     text, values = _compile(statement, connection.dialect, tuple(rows[0]))
-    return connection.exec_driver_sql(text, [values(row) for row in rows])
+    connection.exec_driver_sql(text, [values(row) for row in rows])
 
 
 @functools.lru_cache(256)

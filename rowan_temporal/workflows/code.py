@@ -12,7 +12,7 @@ from ..domain.position import Strand
 from ..domain.records import parse
 from ..domain.routing import bad_route
 from ..domain.runs import CodeRef
-from ..domain.steps import Ask, Decision, Enter, Entered, PhaseEnd, PhaseOutput, PhasePlan, Waiting
+from ..domain.steps import Ask, Decision, Enter, Entered, PhaseEnd, PhaseOutput, Waiting
 from ..domain.values import checked_json, clean
 from . import display
 from .context import PhaseContext
@@ -54,7 +54,7 @@ async def run_code(visit: Visit, entered: Entered | None) -> None:
 
 async def enter(visit: Visit, **fields: Any) -> Entered:
     strand = visit.strand
-    if visit.stage.plan.phases.get(strand.phase, PhasePlan()).code:
+    if visit.stage.plan.has_code(strand.phase):
         workflow.extern_functions()[CODE_AHEAD]()
     left: dict[str, Any] = {} if fields.get("resumes") else {"after": strand.after}
     request = Enter(**visit.where, payload=strand.payload, brief=strand.brief, joined=strand.joined, **left, **fields)

@@ -19,7 +19,6 @@ from ..domain.steps import (
     Faulted,
     InPhase,
     Overflow,
-    PhasePlan,
     Plan,
     Result,
     Settled,
@@ -71,7 +70,7 @@ class Stage:
     def _is_spinning(self) -> bool:
         """In a quick loop of code phases. Temporal lets a workflow continue as new only once a second."""
         strand, age = self.position.strands[0], workflow.now() - workflow.info().workflow_start_time
-        enters_code = not strand.entered and self.plan.phases.get(strand.phase, PhasePlan()).code
+        enters_code = not strand.entered and self.plan.has_code(strand.phase)
         return enters_code and self.position.idle_visits > 3 and age.total_seconds() < 1
 
 

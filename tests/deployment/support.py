@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,13 @@ async def answer(run, value):
     (question,) = (await run.wait()).interactions
     await run.respond_interaction(question.id, value)
     return await run.wait()
+
+
+def self_signed(folder, name):
+    """The paths of a new certificate and its key. `name` is such as DNS:localhost or IP:127.0.0.1."""
+    cert, key, config = folder / "cert.pem", folder / "key.pem", folder / "openssl.cnf"
+    config.write_text("[req]\ndistinguished_name = name\n[name]\n")
+    request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN={name.partition(':')[2]} -addext subjectAltName={name}"
+    command = [program("openssl"), *request.split(), "-config", config, "-out", cert, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    return cert, key

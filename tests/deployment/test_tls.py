@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 import ssl
-import subprocess
 
 import pytest
 
 from rowan_temporal import TemporalUnavailable
-from tests.deployment.support import program
+from tests.deployment.support import self_signed
 from tests.support import ask, make_agent
 
 KEY = "canary-temporal-key"
@@ -16,11 +15,7 @@ KEY = "canary-temporal-key"
 
 @pytest.fixture
 async def behind_tls(temporal_server, tmp_path, monkeypatch):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=DNS:localhost -config"
-    (tmp_path / "openssl.cnf").write_text("[req]\ndistinguished_name = name\n[name]\n")
-    command = [program("openssl"), *request.split(), tmp_path / "openssl.cnf", "-out", cert, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
+    cert, key = self_signed(tmp_path, "DNS:localhost")
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=cert)
     context.load_cert_chain(cert, key)
     context.verify_mode = ssl.CERT_REQUIRED

@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 import os
 import ssl
-import subprocess
 
 import pytest
 
-from tests.deployment.support import program
+from tests.deployment.support import self_signed
 from tests.providers.helpers import CHAT, chunk, events, text, turn
 
 # On loopback, but not one of the names that always bypass a proxy. Nothing listens there.
@@ -76,11 +75,7 @@ async def test_a_proxy_that_cannot_be_used_is_named(client, protocol, monkeypatc
 
 @pytest.mark.parametrize("trusted", [True, False])
 async def test_a_servers_certificate_is_checked(client, tmp_path, monkeypatch, trusted):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=model -addext subjectAltName=IP:127.0.0.1 -config"
-    (tmp_path / "openssl.cnf").write_text("[req]\ndistinguished_name = name\n[name]\n")
-    command = [program("openssl"), *request.split(), tmp_path / "openssl.cnf", "-out", cert, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
+    cert, key = self_signed(tmp_path, "IP:127.0.0.1")
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(cert, key)
     async with listening(HELLO, ssl=context) as (address, heads):
