@@ -16,7 +16,7 @@ from temporalio.client import Client
 from rowan_temporal.domain.errors import TemporalUnavailable
 from rowan_temporal.hosting import binary
 from rowan_temporal.hosting.binary import find_temporal
-from rowan_temporal.hosting.embedded import SEARCH_ATTRIBUTES, join
+from rowan_temporal.hosting.embedded import SEARCH_ATTRIBUTES, answers, join
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -162,6 +162,9 @@ async def test_a_killed_server_comes_back_on_the_same_port(enter, tmp_path, role
     await start_workflow(server)
     os.kill(pid_of(tmp_path, role), signal.SIGKILL)
     await until(lambda: pid_of(tmp_path, "server") not in (old, None) and listens(address))
+    async with asyncio.timeout(30):  # It listens a moment before it serves.
+        while not await answers(int(address.split(":")[1])):
+            await asyncio.sleep(0.02)
     assert await has_workflow(server)
 
 
