@@ -25,6 +25,7 @@ from .domain.config import Context as Context
 from .domain.config import Limits as Limits
 from .domain.config import ModelConfig as ModelConfig
 from .domain.config import ResourceView as ResourceView
+from .domain.config import Sandbox as Sandbox
 from .domain.errors import AgentNotFound as AgentNotFound
 from .domain.errors import ConsumerAlreadyActive as ConsumerAlreadyActive
 from .domain.errors import ExtensionsFrozen as ExtensionsFrozen

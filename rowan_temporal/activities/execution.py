@@ -12,7 +12,7 @@ from ..domain.interactions import RunInteractionDriver, Suspension
 from ..domain.messages import Message
 from ..domain.runs import OpenCall, RunRecord
 from ..domain.values import MAX_MESSAGE_BYTES, as_text, clean, jsonable, new_id
-from ..tools import ToolContext, Workspace
+from ..tools import ToolContext
 from .gate import Gate, Ready
 from .progress import Reporter
 from .step import Leaving, Step
@@ -123,12 +123,9 @@ class Execution:
             return Broke(f"it raised {type(error).__name__}: {as_text(text)[:2000]}")
 
     def _context(self, answers: dict[str, Any], reporter: Reporter) -> ToolContext:
-        workspace = Workspace(
-            root=self._ready.root,
-            skills=self._gate.view.skills,
-            hidden=self._bench.records.db.store.files,
-            environ=self._bench.credentials.environment,
-            stored_result=self._stored_result,
+        config, skills = self._gate.snapshot.config, self._gate.view.skills
+        workspace = self._bench.workspaces.for_call(
+            self._run, config, self._ready.root, skills, may_leave_sandbox=False
         )
         return ToolContext(
             **identity(self._run),
@@ -138,10 +135,6 @@ class Execution:
             workspace=workspace,
             on_progress=reporter.report,
         )
-
-    async def _stored_result(self, call_id: str) -> str | None:
-        """Only among this Agent's own messages."""
-        return await self._bench.records.messages.result_text(self._run.agent_id, call_id)
 
     async def _reviewed(self, result: ToolResult) -> ToolResult:
         """The result as it is stored: without credentials, as hooks want it, and within the size limit."""

@@ -21,6 +21,7 @@ from ..resources.snapshot import Snapshot
 from ..store.leases import Lease
 from ..store.records import Records
 from .conversation import Conversations
+from .workspaces import Workspaces
 
 
 class Lacking(Exception):
@@ -58,6 +59,7 @@ class Workbench:
         self.records, self.runs = services.records, services.records.runs
         self.registry, self.extensions, self.credentials = services.registry, services.extensions, services.credentials
         self.conversations = Conversations(self.records)
+        self.workspaces = Workspaces(self.records)
         self.models = Models()
         self.shutdown = Shutdown()
         self.tokens: set[str] = set()

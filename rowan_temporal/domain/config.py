@@ -10,6 +10,10 @@ from .resources import AgentDefinition, PathText
 
 Protocol = Literal["openai-responses", "openai-completions", "anthropic-messages"]
 Placement = Literal["auto", "regular", "local"]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+EVERY_EFFECT = "*"
+"""In `approve`, it stands for every tool that is not `read_only`."""
 
 
 class ModelConfig(Strict):
@@ -20,7 +24,7 @@ class ModelConfig(Strict):
     protocol: Protocol | None = None
     base_url: str | None = None
     api_key: SecretStr | None = None
-    api_key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    api_key_env: VariableName | None = None
     headers: dict[str, SecretStr] = Field(default_factory=dict)
     context_window: int | None = Field(default=None, gt=0)
     """Default: the model's own if it is known, else 128,000."""
@@ -88,6 +92,18 @@ class ResourceView(Strict):
     phases: list[str] = Field(default_factory=list)
 
 
+class Sandbox(Strict):
+    """What the core tools get beyond the default, which is `cwd` and the machine's programs."""
+
+    read: list[PathText] = Field(default_factory=list)
+    """Files and folders that they may read."""
+    write: list[PathText] = Field(default_factory=list)
+    """Files and folders that they may also change."""
+    env: list[VariableName] = Field(default_factory=list)
+    """The names of the worker's variables that a command gets."""
+    network: bool = False
+
+
 class AgentConfig(Strict):
     model: ModelConfig | None = None
     """May be left out when the definition names one."""
@@ -100,8 +116,11 @@ class AgentConfig(Strict):
     contexts: list[Context] = Field(default_factory=list)
     additional_contexts: list[Context] = Field(default_factory=list)
     cwd: PathText | None = None
+    sandbox: Sandbox | Literal["none"] = Sandbox()
     approve: list[str] = Field(default_factory=list)
     approval_timeout: float | None = Field(default=None, gt=0)
+    on_indeterminate: Literal["fail", "ask"] = "fail"
+    """Whether a call with an unknown effect fails its Run, or makes it wait until a person has resolved the call."""
     limits: Limits = Limits()
     task_queue: str | None = Field(default=None, min_length=1)
 

@@ -115,7 +115,8 @@ class Executor:
             # While Temporal is away a worker cannot shut down, and whatever it still holds can only be refused.
             await asyncio.wait([stopping, self._polling], timeout=3)
         self._services.dispatcher.executor = None
-        await asyncio.gather(bench.lease.stop(), bench.models.aclose(), *self._chores, return_exceptions=True)
+        closing = (bench.lease.stop(), bench.models.aclose(), bench.workspaces.close())
+        await asyncio.gather(*closing, *self._chores, return_exceptions=True)
         if not self._polling or self._polling.done():
             self._activations.shutdown(wait=False)
 
