@@ -15,6 +15,8 @@ MAX_MESSAGE_BYTES = 16 << 20
 MAX_METADATA_BYTES = 64 << 10
 MAX_KEY_BYTES = 256
 MAX_DEPTH = 100
+REDACTED = "[redacted]"
+"""What stands in place of a credential that was removed from a text."""
 
 
 def new_id(prefix: str) -> str:
@@ -113,7 +115,7 @@ def redact(value: Any, hidden: Iterable[str]) -> Any:
     """Remove credentials from every string in a JSON value. `hidden` must be re-iterable, longest first."""
     if isinstance(value, str):
         for secret in hidden:
-            value = value.replace(secret, "[redacted]")
+            value = value.replace(secret, REDACTED)
         return value
     if isinstance(value, list):
         return [redact(item, hidden) for item in value]
