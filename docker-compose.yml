@@ -86,6 +86,9 @@ services:
     environment:
       ROWAN_STORE: postgresql://rowan:${POSTGRES_PASSWORD:-for-loopback-only}@postgres:5432/rowan
       ROWAN_GRACE: "30"
+      # Docker lets no sandbox start in a container, so commands are confined by the container alone. They can then
+      # read this worker's keys and reach the store. Remove this line to have a person approve every command instead.
+      ROWAN_SANDBOX: none
       TEMPORAL_ADDRESS: temporal:7233
       TEMPORAL_NAMESPACE: default
     # Longer than ROWAN_GRACE and the 10 s that a worker may need after it.

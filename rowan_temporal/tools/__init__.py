@@ -1,5 +1,6 @@
 """Tools: how they are declared, and the built-in ones."""
 
+from ..sandbox import sandbox_problem
 from .context import ToolContext
 from .core import CORE_TOOLS
 from .decorator import FunctionTool, as_tool, tool
@@ -20,6 +21,7 @@ __all__ = [
     "Workspace",
     "as_tool",
     "cut",
+    "sandbox_problem",
     "skill_location",
     "tool",
 ]

@@ -5,7 +5,6 @@ import io
 import os
 import re
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -17,10 +16,9 @@ from ..domain.messages import ImagePart
 from ..domain.values import clean
 from .context import ToolContext
 from .decorator import tool
-from .files import open_regular, ordinary_failure
 from .images import IMAGE_SIGNATURES, MAX_IMAGE_BYTES
 from .paging import RESULT_SCHEME, page
-from .workspace import Workspace, skill_location
+from .workspace import Workspace, on_file, skill_location
 
 
 def _present(args: dict[str, Any]) -> Presentation:
@@ -58,31 +56,18 @@ def _page_text(text: str, path: str, offset: int, limit: int | None) -> str:
 
 
 def _read_file(workspace: Workspace, path: str, offset: int, limit: int | None) -> str | ToolResult:
-    with ordinary_failure(f"read {path}"):
-        real = workspace.resolve(path)
-        if real.is_dir():
-            return _page_text(_listing(real, workspace), path, offset, limit)
-        with open_regular(real) as file:
-            size = os.fstat(file.fileno()).st_size
-            start = file.read(8192)
-            file.seek(0)
-            for mime_type, signature in IMAGE_SIGNATURES.items():
-                if re.match(signature, start):
-                    if size > MAX_IMAGE_BYTES:
-                        raise ToolError(f"{path} has {size:,} bytes. Shrink the image to {MAX_IMAGE_BYTES:,} or less.")
-                    image = ImagePart(data=base64.b64encode(file.read(size)).decode(), mime_type=mime_type)
-                    return ToolResult(content=f"{path} ({mime_type}, {size:,} bytes)", images=[image])
-            if b"\0" in start:
-                raise ToolError(f"{path} is a binary file, so none of its {size:,} bytes are shown.")
-            return page(file, path, offset, limit)
-
-
-def _listing(folder: Path, workspace: Workspace) -> str:
-    hidden = workspace.hidden_prefixes()
-    with os.scandir(folder) as entries:
-        names = [
-            entry.name + ("/\n" if entry.is_dir(follow_symlinks=False) else "\n")
-            for entry in entries
-            if not entry.path.casefold().startswith(hidden)
-        ]
-    return "".join(sorted(names))
+    with on_file("read", path), workspace.environment.read(path) as found:
+        if isinstance(found, list):
+            return _page_text("".join(f"{name}\n" for name in found), path, offset, limit)
+        size = os.fstat(found.fileno()).st_size
+        start = found.read(8192)
+        found.seek(0)
+        for mime_type, signature in IMAGE_SIGNATURES.items():
+            if re.match(signature, start):
+                if size > MAX_IMAGE_BYTES:
+                    raise ToolError(f"{path} has {size:,} bytes. Shrink the image to {MAX_IMAGE_BYTES:,} or less.")
+                image = ImagePart(data=base64.b64encode(found.read(size)).decode(), mime_type=mime_type)
+                return ToolResult(content=f"{path} ({mime_type}, {size:,} bytes)", images=[image])
+        if b"\0" in start:
+            raise ToolError(f"{path} is a binary file, so none of its {size:,} bytes are shown.")
+        return page(found, path, offset, limit)

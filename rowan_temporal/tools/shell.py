@@ -10,25 +10,20 @@ from pydantic.json_schema import SkipJsonSchema
 
 from ..domain.callables import call
 from ..domain.calls import Presentation, Progress, ToolError, ToolResult
+from ..domain.values import clean
+from ..sandbox import Command
 from .context import ToolContext
 from .decorator import tool
 from .paging import MAX_SHOWN_BYTES
-from .processes import Shell
 
 DEFAULT_SECONDS = 120
 MAX_SECONDS = 3600
 MAX_OUTPUT_BYTES = 1 << 30
-_KEPT_BYTES = MAX_SHOWN_BYTES - 500  # The rest is for the notes.
+_NOTE_BYTES = 2_000
+_KEPT_BYTES = MAX_SHOWN_BYTES - 500  # The rest is for saying how the command ended.
 _PROGRESS_BYTES = 4_000
 _TICK = 0.1
 _GRACE = 0.5
-
-_UNATTENDED = {
-    **dict.fromkeys(["EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"], "true"),
-    **dict.fromkeys(["PAGER", "GIT_PAGER", "MANPAGER"], "cat"),
-    "GIT_TERMINAL_PROMPT": "0",
-    "TERM": "dumb",
-}
 
 
 class _Tail:
@@ -61,6 +56,7 @@ def _present(args: dict[str, Any], progress: Progress | None, result: ToolResult
 async def bash(
     command: str,
     timeout: Annotated[float | SkipJsonSchema[None], Field(description=f"Seconds, default {DEFAULT_SECONDS}")] = None,
+    unsandboxed: Annotated[bool, Field(description="Only if the sandbox blocked it. Asks a person.")] = False,
     *,
     ctx: ToolContext,
 ) -> ToolResult:
@@ -70,22 +66,20 @@ async def bash(
         raise ToolError("timeout must be a positive number of seconds.")
     if "\0" in command:
         raise ToolError("command must not contain NUL.")
-    if ctx.workspace.root is None:
-        raise ToolError("This Agent has no workspace, so it cannot run commands.")
-    try:
-        shell = Shell(command, ctx.workspace.root, {**ctx.workspace.environ(), **_UNATTENDED})
-    except OSError as error:
-        raise ToolError(f"Cannot start the command: {error}") from None
     tail = _Tail()
-    killed = await _supervise(shell, tail, seconds, ctx)
-    return _result(tail, shell.process.returncode, killed)
+    async with ctx.workspace.environment.run(command, unsandboxed=unsandboxed) as started:
+        code, killed = await _supervise(started, tail, seconds, ctx)
+        if started.process.never_began:
+            raise ToolError(f"The command did not run, as the sandbox failed to start: {tail.text(_NOTE_BYTES)[0]}")
+    return _result(started, tail, code, killed)
 
 
 bash.cancellable = True
 
 
-async def _supervise(shell: Shell, tail: _Tail, seconds: float, ctx: ToolContext) -> str | None:
-    """Collect output until the shell exits. Returns why it was killed, if it was."""
+async def _supervise(started: Command, tail: _Tail, seconds: float, ctx: ToolContext) -> tuple[int | None, str | None]:
+    """Collect output until the shell exits. Returns its exit code, and why it was killed if it was."""
+    shell = started.process
     loop = asyncio.get_running_loop()
 
     def collect() -> None:
@@ -95,7 +89,7 @@ async def _supervise(shell: Shell, tail: _Tail, seconds: float, ctx: ToolContext
             loop.remove_reader(shell.output)
 
     killed: str | None = "on an error"
-    exited = asyncio.ensure_future(call(shell.process.wait))
+    exited = asyncio.ensure_future(call(shell.wait))
     try:
         loop.add_reader(shell.output, collect)
         killed = await _watch(exited, tail, seconds, ctx)
@@ -112,8 +106,7 @@ async def _supervise(shell: Shell, tail: _Tail, seconds: float, ctx: ToolContext
                     await asyncio.wait([exited], timeout=_GRACE)
         collect()
         loop.remove_reader(shell.output)
-        shell.release()
-    return killed
+    return exited.result() if exited.done() else None, killed
 
 
 async def _watch(exited: asyncio.Future[int], tail: _Tail, seconds: float, ctx: ToolContext) -> str | None:
@@ -133,16 +126,20 @@ async def _watch(exited: asyncio.Future[int], tail: _Tail, seconds: float, ctx: 
             ctx.report_progress({"progress": reported, "message": tail.text(_PROGRESS_BYTES)[0]})
 
 
-def _result(tail: _Tail, code: int | None, killed: str | None) -> ToolResult:
-    text, whole = tail.text(_KEPT_BYTES)
+def _result(started: Command, tail: _Tail, code: int | None, killed: str | None) -> ToolResult:
+    hint = started.explain(tail.text(_PROGRESS_BYTES)[0], bool(code or killed))
+    notes = clean(" ".join(filter(None, [hint, *started.notes]))).encode()[:_NOTE_BYTES].decode(errors="ignore")
+    text, whole = tail.text(_KEPT_BYTES - len(notes.encode()))
     if not whole:
         text = f"[Cut: this is the end of {tail.total:,} bytes. To see all, send the output to a file.]\n{text}"
+    ending = ""
     if killed:
         ending = f"The command was killed {killed}. It may have partly run."
     elif code and code < 0:
         ending = f"The command was killed by signal {-code}. It may have partly run."
+    elif code and code - 128 in (signal.SIGKILL, signal.SIGTERM):  # This is how the sandbox reports a signal.
+        ending = f"Exit code {code}: the command was probably killed by signal {code - 128}. It may have partly run."
     elif code:
         ending = f"Exit code {code}."
-    else:
-        return ToolResult(content=text or "[No output.]")
-    return ToolResult(ok=False, content=f"{text}\n[{ending}]" if text else f"[{ending}]")
+    parts = [text, *(f"[{remark}]" for remark in (ending, notes) if remark)]
+    return ToolResult(ok=not ending, content="\n".join(filter(None, parts)) or "[No output.]")

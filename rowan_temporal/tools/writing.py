@@ -1,9 +1,8 @@
 """The `write` and `edit` tools."""
 
 import difflib
-import threading
-from pathlib import Path
-from typing import Annotated, Any
+import os
+from typing import Annotated, Any, BinaryIO
 
 from pydantic import Field, WithJsonSchema
 
@@ -12,15 +11,12 @@ from ..domain.records import Strict
 from .context import ToolContext
 from .decorator import tool
 from .edits import apply_edits
-from .files import open_regular, ordinary_failure, replace
+from .workspace import on_file
 
 MAX_EDIT_BYTES = 64 << 20
 MAX_EDITS = 200
 MAX_DIFF_CHARS = 8_000
 MAX_DIFF_LINES = 200
-
-# Files share a fixed set of locks, so none has to be made or freed.
-_LOCKS = [threading.Lock() for _ in range(64)]
 
 
 class Edit(Strict):
@@ -48,14 +44,12 @@ def _present_edit(args: dict[str, Any]) -> Presentation:
 @tool(quick=True, present=_present_write)
 def write(path: str, content: str, ctx: ToolContext) -> str:
     """Create or overwrite a file."""
+    if path.endswith("/"):
+        raise ToolError(f"{path} names a folder. Give a file's path; its folders are made as needed.")
     data = content.encode()
-    with ordinary_failure(f"write {path}"):
-        real = ctx.workspace.resolve(path, writing=True)
-        if path.endswith("/"):
-            raise ToolError(f"{path} names a folder. Give a file's path; its folders are made as needed.")
-        with _lock(real):
-            replace(real, data)
-    return f"Wrote {len(data):,} bytes to {path}."
+    with on_file("write", path):
+        notes = ctx.workspace.environment.write(path, data)
+    return " ".join([f"Wrote {len(data):,} bytes to {path}.", *notes])
 
 
 @tool(quick=True, present=_present_edit)
@@ -67,19 +61,15 @@ def edit(
     """Replace text in a file. Each old_text must occur exactly once."""
     if len(edits) > MAX_EDITS:
         raise ToolError(f"Send at most {MAX_EDITS} edits in one call. Nothing was changed.")
-    with ordinary_failure(f"edit {path}"):
-        real = ctx.workspace.resolve(path, writing=True)
-        with _lock(real):
-            with open_regular(real) as file:
-                if real.stat().st_size > MAX_EDIT_BYTES:
-                    raise ToolError(f"{path} is over {MAX_EDIT_BYTES:,} bytes, too large for edit. Use a command.")
-                data = file.read()
-            replace(real, apply_edits(data, [(change.old_text, change.new_text) for change in edits]))
-    return f"Made {len(edits)} edit{'s' * (len(edits) > 1)} to {path}."
 
+    def edited(file: BinaryIO) -> bytes:
+        if os.fstat(file.fileno()).st_size > MAX_EDIT_BYTES:
+            raise ToolError(f"{path} is over {MAX_EDIT_BYTES:,} bytes, too large for edit. Use a command.")
+        return apply_edits(file.read(), [(change.old_text, change.new_text) for change in edits])
 
-def _lock(path: Path) -> threading.Lock:
-    return _LOCKS[hash(str(path).casefold()) % len(_LOCKS)]
+    with on_file("edit", path):
+        notes = ctx.workspace.environment.write(path, edited)
+    return " ".join([f"Made {len(edits)} edit{'s' * (len(edits) > 1)} to {path}.", *notes])
 
 
 def _presentation(verb: str, args: dict[str, Any], edits: list[dict[str, Any]]) -> Presentation:

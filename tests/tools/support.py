@@ -1,11 +1,14 @@
 import asyncio
 import base64
 import json
+import os
 import re
 import subprocess
 
+import pytest
+
 from rowan_temporal.domain.calls import ToolError, ToolResult
-from rowan_temporal.tools import CORE_TOOLS, MAX_SHOWN_BYTES, ToolContext
+from rowan_temporal.tools import CORE_TOOLS, MAX_SHOWN_BYTES, ToolContext, sandbox_problem
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -21,6 +24,12 @@ async def run(tool, ctx=None, /, **args):
     except ToolError as error:
         return ToolResult(ok=False, content=str(error))
     return await tool.invoke(prepared, ctx or ToolContext())
+
+
+async def require_sandbox(monkeypatch):
+    monkeypatch.delenv("ROWAN_SANDBOX", raising=False)
+    if problem := await sandbox_problem():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
 
 
 async def follow(shown, ctx, **args):

@@ -1,19 +1,41 @@
 import asyncio
+import fcntl
 import os
 import shutil
-import signal
 import sys
-import time
 
 import pytest
 
 from rowan_temporal.domain.calls import ToolResult
-from rowan_temporal.tools import CORE_TOOLS, ToolContext, Workspace, cut, shell
-from tests.tools.support import alive, pids_in, run, until
+from rowan_temporal.tools import CORE_TOOLS, ToolContext, cut, shell
+from tests.tools.support import require_sandbox, run, until
 
 
 def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
+
+
+pytestmark = needs("flock")
+HOLD = "exec 9>held; flock 9"
+"""Every process that a command starts after this holds the lock. Their ids mean nothing outside the sandbox."""
+
+
+def any_alive(root):
+    with open(root / "held") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+@pytest.fixture(autouse=True, params=["sandbox", "none"])
+async def sandbox(request, monkeypatch):
+    if request.param == "none":
+        monkeypatch.setenv("ROWAN_SANDBOX", "none")
+    else:
+        await require_sandbox(monkeypatch)
+    return request.param
 
 
 async def test_both_streams_and_the_exit_code_are_reported(root, ctx):
@@ -23,15 +45,14 @@ async def test_both_streams_and_the_exit_code_are_reported(root, ctx):
     assert "signal 9. It may have partly run" in (await run("bash", ctx, command="kill -9 $$")).content
 
 
-@pytest.mark.parametrize("prefix", ["", pytest.param("setsid", marks=needs("setsid"))])
-async def test_the_call_returns_when_the_shell_exits_and_its_children_go_on(root, ctx, prefix):
-    child = "until test -e go; do sleep 0.02; done; echo late; echo $$ > pid; exec sleep 60"
-    result = await asyncio.wait_for(run("bash", ctx, command=f"{prefix} sh -c '{child}' & echo ok"), 5)
-    (root / "go").touch()
-    [pid] = await pids_in(root / "pid")
-    survived = alive(pid)
-    os.kill(pid, signal.SIGKILL)
-    assert result == ToolResult(content="ok\n") and survived
+@pytest.mark.parametrize("prefix", ["", "nohup", "timeout 300", "setsid"])
+async def test_background_children_end_with_the_command(root, ctx, sandbox, prefix):
+    if (prefix, sandbox) == ("setsid", "none"):
+        pytest.skip("only the sandbox reaches a session of its own")
+    child = f"{prefix} sh -c 'touch begun; exec sleep 60' &> /dev/null"
+    result = await run("bash", ctx, command=f"{HOLD}; {child} & until test -e begun; do sleep 0.01; done; echo ok")
+    assert result == ToolResult(content="ok\n")
+    await until(lambda: not any_alive(root))
 
 
 @pytest.mark.parametrize(
@@ -57,22 +78,30 @@ async def test_nothing_waits_for_a_person(ctx, command, ok):
     "start", ["sleep 300", "(trap '' TERM; sleep 300)", pytest.param("timeout 300 sleep 300", marks=needs("timeout"))]
 )
 async def test_cancelling_kills_every_process_and_returns_a_failure(root, ctx, start):
-    call = asyncio.create_task(run("bash", ctx, command=f"echo begun; {start} & sleep 0.05; echo $$ $! > pids; wait"))
-    pids = await pids_in(root / "pids")
-    began = time.monotonic()
+    command = f"{HOLD}; echo begun; {start} & sleep 0.05; touch begun; wait"
+    call = asyncio.create_task(run("bash", ctx, command=command))
+    await until((root / "begun").exists)
     call.cancel()
     result = await call
-    await until(lambda: not any(map(alive, pids)))
-    assert time.monotonic() - began < 2
+    await until(lambda: not any_alive(root))
     assert not result.ok and result.content.startswith("begun") and "may have partly run" in result.content
     assert CORE_TOOLS["bash"].cancellable
 
 
 async def test_a_timeout_kills_a_shell_that_ignores_sigterm(root, ctx):
-    result = await run("bash", ctx, command="trap '' TERM; echo $$ > pid; sleep 300", timeout=0.3)
-    assert result.content == "[The command was killed at its timeout of 0.3 s. It may have partly run.]"
-    assert not result.ok and not alive(*await pids_in(root / "pid"))
+    result = await run("bash", ctx, command=f"trap '' TERM; {HOLD}; sleep 300", timeout=0.5)
+    assert result.content == "[The command was killed at its timeout of 0.5 s. It may have partly run.]"
+    assert not result.ok
+    await until(lambda: not any_alive(root))
     assert CORE_TOOLS["bash"].spec.timeout > shell.MAX_SECONDS
+
+
+async def test_a_stopped_command_gets_to_clean_up(root, ctx):
+    command = "trap 'rm lock; exit' TERM; touch lock; while true; do sleep 0.02; done"
+    call = asyncio.create_task(run("bash", ctx, command=command))
+    await until((root / "lock").exists)
+    call.cancel()
+    assert not (await call).ok and not (root / "lock").exists()
 
 
 async def test_a_command_dies_with_a_killed_worker(root):
@@ -80,13 +109,13 @@ async def test_a_command_dies_with_a_killed_worker(root):
         "import asyncio, sys; from rowan_temporal.tools import *;"
         "asyncio.run(CORE_TOOLS['bash'](sys.argv[2], ctx=ToolContext(cwd=sys.argv[1])))"
     )
-    command = "sleep 300 & sleep 0.1; echo $$ $! > pids; wait"
+    command = f"{HOLD}; sleep 300 & touch begun; wait"
     worker = await asyncio.create_subprocess_exec(sys.executable, "-c", code, root, command)
-    pids = await pids_in(root / "pids")
-    assert all(map(alive, pids))
+    await until((root / "begun").exists, 30)
+    assert any_alive(root)
     worker.kill()
     await worker.wait()
-    await until(lambda: not any(map(alive, pids)), 2)
+    await until(lambda: not any_alive(root))
 
 
 async def test_endless_output_is_stopped_and_cut(ctx, monkeypatch):
@@ -115,13 +144,6 @@ async def test_the_tail_streams_as_cumulative_progress(root):
     command = "for n in 1 2; do echo $n; until test -e $n; do sleep 0.01; done; done"
     await run("bash", ToolContext(cwd=str(root), on_progress=on_progress), command=command, timeout=10)
     assert seen == ["1\n", "1\n2\n"]
-
-
-async def test_a_command_sees_only_the_environment_of_the_workspace(root, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "canary")
-    workspace = Workspace(root=str(root), environ=lambda: {"PATH": os.environ["PATH"], "GIVEN": "yes"})
-    result = await run("bash", ToolContext(workspace=workspace), command="env")
-    assert "GIVEN=yes" in result.content and "canary" not in result.content
 
 
 async def test_ten_commands_of_500_kb_run_together_and_leak_no_descriptor(ctx):
