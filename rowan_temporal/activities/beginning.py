@@ -1,7 +1,7 @@
 """Beginning a Run: pinning its snapshot, and adding its input to the conversation."""
 
+import functools
 import logging
-from typing import Any
 
 from ..domain.boundaries import failed
 from ..domain.change import Change
@@ -21,7 +21,7 @@ from ..domain.steps import (
 from ..domain.values import now
 from ..resources import builtins, prompts
 from ..resources.snapshot import Snapshot, Unresolvable
-from ..store.agents import editing
+from ..store.holds import mark_told
 from .phases import open_phase
 from .step import Step
 from .workbench import Lacking, Workbench, identity
@@ -77,10 +77,8 @@ async def begin(step: Step, request: Begin) -> Result:
             open_phase(change, entry, Enter(phase=entry.name))
         return Began(plan=plan, entered=enters)
 
-    def untold(current: AgentRecord) -> dict[str, Any]:
-        return {"findings": {id: text for id, text in current.findings.items() if id not in agent.findings}}
-
-    return await step.commit(edit, also=editing(agent.id, untold) if agent.findings else None)
+    told = functools.partial(mark_told, agent_id=agent.id, call_ids=agent.findings.keys())
+    return await step.commit(edit, also=told if agent.findings else None)
 
 
 async def _resolve(bench: Workbench, run: RunRecord, agent: AgentRecord) -> tuple[Pins, Snapshot]:
@@ -105,7 +103,7 @@ async def _pin(bench: Workbench, agent: AgentRecord, config: AgentConfig) -> Pin
     for kind, source_id in viewed - {(pin.kind, pin.source_id) for pin in current}:
         log.warning("The %s source %r is in the view of %s, but was never loaded.", kind, source_id, agent.id)
     sources = [pin for pin in current if pin.kind == "extensions" or (pin.kind, pin.source_id) in viewed]
-    return Pins(owner=agent.id, config_token=agent.config_token, sources=sources)
+    return Pins(owner=agent.id, config_token=agent.config_token, store_path=agent.store_path, sources=sources)
 
 
 def _plan(run: RunRecord, snapshot: Snapshot, bench: Workbench) -> Plan:

@@ -8,7 +8,7 @@ from ..domain.change import Change
 from ..domain.config import Limits
 from ..domain.messages import TextPart
 from ..domain.resources import PhaseSelection
-from ..domain.runs import AgentRecord, OpenCall, Pins, RunRecord
+from ..domain.runs import AgentRecord, OpenCall, Pins, RunRecord, child_run_id
 from ..domain.steps import Result, Spawned
 from ..domain.values import digest, now
 from ..store.keys import Key
@@ -19,7 +19,7 @@ MAX_DEPTH = 3
 
 
 async def advance(step: Step, run: RunRecord, call: OpenCall, gate: Gate, ready: Ready) -> Result | None:
-    bench, child_id = step.bench, f"run_{digest(call.id)}"
+    bench, child_id = step.bench, child_run_id(call.id)
     if call.state == "pending":
         await bench.runs.change(run.id, lambda change: _claim(change, call, child_id))
         return None
@@ -82,6 +82,7 @@ def _child(run: RunRecord, child_id: str, gate: Gate, ready: Ready) -> tuple[Run
         parent=run.id,
         pins=pins,
         limits=_share(run),
+        copied_from=run.copied_from,
     )
     return child, agent
 
@@ -108,7 +109,6 @@ def _collect(change: Change, call_id: str, child: RunRecord) -> None:
     change.withdraw([id for id, item in run.interactions.items() if item.child == child.id], "the sub-agent ended")
     if not run.ending:
         change.proceed()
-    change.collect(child)
     match ending:
         case _ if call.branch == call.id:  # A code phase gets the boundary itself.
             content: Any = ending.model_dump()
@@ -118,5 +118,14 @@ def _collect(change: Change, call_id: str, child: RunRecord) -> None:
             content = f"The sub-agent failed ({ending.failure.code}): {ending.failure.message}"
         case Cancelled():
             content = f"The sub-agent was cancelled: {ending.reason}"
-    doubt = "; ".join(f"in Run {child.id}, {id} ({text})" for id, text in child.doubts.items())
-    change.settle(call, ToolResult(ok=isinstance(ending, Completed), content=content), doubt=doubt or None)
+    if child.effects and isinstance(content, str) and not isinstance(ending, Completed):
+        content += (
+            f"\nBefore that, its calls of these tools took effect: {', '.join(child.effects)}. Do not repeat them."
+        )
+    result = ToolResult(ok=isinstance(ending, Completed), content=content)
+    if child.doubts:
+        doubts = "; ".join(f"in Run {child.id}, {id} ({text})" for id, text in child.doubts.items())
+        change.settle_unknown(call, doubts, result)
+    else:
+        change.settle(call, result)
+    change.collect(child)

@@ -7,6 +7,7 @@ from ..domain.errors import RunNotFound
 from ..domain.runs import RunRecord
 from ..domain.steps import Ended, Finish, Replied, Result
 from ..resources import prompts
+from .confirming import confirm_running
 from .phases import record_end, tell_left
 from .step import Step
 from .tool_step import orphaned
@@ -37,6 +38,8 @@ async def finish(step: Step, request: Finish) -> Result:
     for call in run.calls.values():  # A failure elsewhere must not turn a healthy tool call into an unknown one.
         if call.state == "running" and not call.child and not run.cancelled:
             await orphaned(step, call)
+    if run.calls:
+        await confirm_running(bench, await bench.runs.get(step.run_id))
     if not run.closed:
         await bench.wrap_up(run)
     return await bench.runs.change(step.run_id, close)

@@ -8,13 +8,16 @@ from typing import Any
 from ..control import tracing
 from ..domain.calls import Presentation, ToolResult
 from ..domain.change import Change, answer_key
-from ..domain.interactions import RunInteractionDriver, Suspension
+from ..domain.interactions import SECRET_CHECKPOINT, RunInteractionDriver, Suspension
 from ..domain.messages import Message
 from ..domain.runs import OpenCall, RunRecord
-from ..domain.values import MAX_MESSAGE_BYTES, as_text, clean, jsonable, new_id
+from ..domain.values import as_text, clean, jsonable, new_id
 from ..tools import ToolContext
+from .approvals import UNSANDBOXED
+from .confirming import confirm, record_no_result, record_result
 from .gate import Gate, Ready
 from .progress import Reporter
+from .results import Reviewed, review
 from .step import Leaving, Step
 from .workbench import identity
 
@@ -38,6 +41,8 @@ class Execution:
         self._step, self._bench, self._run, self._call = step, step.bench, run, call
         self._gate, self._ready, self._tool, self._spec = gate, ready, ready.tool, ready.spec
         self._token = new_id("fence")
+        self._doubt: str | None = None
+        """Why an attempt, in this execution or an earlier one, may have had its effect."""
 
     async def run(self) -> tuple[RunRecord, Message] | None:
         """The Run and the call's result, or `None` if the call has none from this execution."""
@@ -54,20 +59,22 @@ class Execution:
                 reporter = Reporter(bench, self._run, self._ready)
                 outcome = await self._attempts(answers, reporter)
                 await reporter.close()
+                ending = await self._conclude(outcome)
                 shown = None
-                if isinstance(outcome, ToolResult):
-                    result = outcome = await self._reviewed(outcome)
+                if isinstance(ending, Reviewed):
+                    result = ending.result
                     shown = await reporter.present(None, result)
                     span.content("gen_ai.tool.call.result", lambda: result.content)
-                if isinstance(outcome, Broke) or (isinstance(outcome, ToolResult) and not outcome.ok):
+                if isinstance(ending, Broke) or (isinstance(ending, Reviewed) and not ending.result.ok):
                     span.fail("tool_error")
-            return await self._commit(outcome, shown)
+            return await self._commit(ending, shown)
         finally:
             bench.tokens.discard(self._token)
 
     def _fence(self, change: Change) -> bool:
         call = change.run.calls.get(self._call.id)
         if call and call.token == self._token:  # The commit went through, though an outage hid that.
+            self._doubt = call.doubt
             return True
         if call != self._call:
             return False
@@ -76,7 +83,7 @@ class Execution:
             return False
         assert call
         change.fence(call, self._bench.lease.worker, self._token, self._spec)
-        self._run = change.run
+        self._run, self._doubt = change.run, call.doubt
         return True
 
     async def _attempts(self, answers: dict[str, Any], reporter: Reporter) -> ToolResult | Suspension | Broke:
@@ -86,9 +93,32 @@ class Execution:
             outcome = await self._attempt(self._context(answers, reporter), pause=0.25 * attempt)
             slowest = self._bench.slowest
             slowest[self._spec.name] = max(time.monotonic() - started, 0.9 * slowest.get(self._spec.name, 0))
+            if isinstance(outcome, Broke) and not self._spec.read_only:
+                self._doubt = outcome.why
             if not isinstance(outcome, Broke) or outcome.stopped:
                 break
         return outcome
+
+    async def _conclude(self, outcome: ToolResult | Suspension | Broke) -> Reviewed | Suspension | Broke:
+        """Once an attempt may have had its effect, only a success settles the call: its own, or `confirm`'s."""
+        bench = self._bench
+        if isinstance(outcome, Suspension):
+            if bench.credentials.redact(outcome.checkpoint) == outcome.checkpoint:
+                return outcome
+            outcome = ToolResult(ok=False, content=f"{self._spec.name} cannot suspend: {SECRET_CHECKPOINT}")
+        if isinstance(outcome, ToolResult):
+            if outcome.ok or self._doubt is None:
+                return await review(bench, self._run, self._ready.part, outcome)
+            said = as_text(bench.credentials.redact(outcome.content))
+            outcome = Broke(f"{self._doubt}, and a later attempt failed ({said:.1000})")
+        if self._doubt is None or self._tool.confirm is None or bench.shutdown.overdue:
+            return outcome
+        looking = asyncio.create_task(confirm(bench, self._run, self._call))
+        try:
+            await self._step.attend(looking, lambda run: run.finished, lambda: bench.shutdown.overdue)
+        finally:
+            in_time = not looking.cancel()
+        return (in_time and looking.result()) or outcome
 
     async def _attempt(self, ctx: ToolContext, pause: float) -> ToolResult | Suspension | Broke:
         shutdown, loop = self._bench.shutdown, asyncio.get_running_loop()
@@ -125,7 +155,7 @@ class Execution:
     def _context(self, answers: dict[str, Any], reporter: Reporter) -> ToolContext:
         config, skills = self._gate.snapshot.config, self._gate.view.skills
         workspace = self._bench.workspaces.for_call(
-            self._run, config, self._ready.root, skills, may_leave_sandbox=False
+            self._run, config, self._ready.root, skills, may_leave_sandbox=UNSANDBOXED in self._call.cautions
         )
         return ToolContext(
             **identity(self._run),
@@ -136,39 +166,32 @@ class Execution:
             on_progress=reporter.report,
         )
 
-    async def _reviewed(self, result: ToolResult) -> ToolResult:
-        """The result as it is stored: without credentials, as hooks want it, and within the size limit."""
-        bench = self._bench
-        if bench.extensions.hooks["after_tool_call"]:
-            seen = result.model_copy(update={"content": bench.credentials.redact(result.content)})
-            result = await bench.extensions.review(self._gate.event(self._ready.part, result=seen))
-        content, images = bench.credentials.redact(result.content), result.images
-        data = as_text(content).encode()
-        if len(data) + sum(len(image.data) for image in images) > MAX_MESSAGE_BYTES:
-            note = f"[The call ran, but its result was over {MAX_MESSAGE_BYTES:,} bytes. Only its start was kept.]\n"
-            content, images = note + data[: MAX_MESSAGE_BYTES - 1000].decode(errors="ignore"), []
-        return ToolResult(ok=result.ok, content=content, images=images)
-
     async def _commit(
-        self, outcome: ToolResult | Suspension | Broke, shown: Presentation | None
+        self, outcome: Reviewed | Suspension | Broke, shown: Presentation | None
     ) -> tuple[RunRecord, Message] | None:
-        hands_over = isinstance(outcome, Broke) and outcome.stopped and self._bench.shutdown.overdue
+        # A worker that is closing leaves the call to one that can repeat it, or has the time to confirm it.
+        hands_over = isinstance(outcome, Broke) and self._bench.shutdown.overdue
+        can_repeat = isinstance(outcome, Broke) and outcome.stopped and (self._spec.read_only or self._spec.idempotent)
 
         def edit(change: Change) -> tuple[RunRecord, Message] | None:
             call = change.run.calls.get(self._call.id)
             if call is None or call.token != self._token:
                 return None
-            if isinstance(outcome, ToolResult):
-                return change.run, change.settle(call, outcome, shown=shown)
+            if isinstance(outcome, Reviewed):
+                return change.run, record_result(change, call, outcome, shown)
+            call.doubt = self._doubt and clean(self._doubt)
             if isinstance(outcome, Suspension):
                 change.move_call(call, "suspended")
                 call.checkpoint = outcome.checkpoint
-                call.asked |= change.ask(outcome.requests, f"{call.id} {call.entries}", tool_call_id=call.id)
-            elif hands_over and call.repeatable:
-                call.worker = call.token = None
+                questions = [question.redacted(self._bench.credentials.redact) for question in outcome.requests]
+                call.asked |= change.ask(questions, f"{call.id} {call.entries}", tool_call_id=call.id)
+            elif hands_over and (can_repeat or self._tool.confirm):
+                call.worker, call.token, call.repeatable = None, None, can_repeat
                 change.touch()
             else:
-                return change.run, change.abandon(call, clean(outcome.why))
+                config = self._gate.snapshot.config
+                reply = record_no_result(change, call, clean(outcome.why), self._ready.part, config)
+                return None if reply is None else (change.run, reply)
             return None
 
         asks = outcome.requests if isinstance(outcome, Suspension) else []

@@ -1,26 +1,35 @@
-"""What stands between a call and its execution: the allow-list, its arguments, hooks and approvals."""
+"""What stands between a call and its execution: the allow-list, its arguments, hooks, holds and approvals."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from typing import Any
 
 from ..domain.calls import ToolError
-from ..domain.change import Change
-from ..domain.hooks import Ask, Deny, ToolCallEvent
-from ..domain.interactions import Interaction
+from ..domain.holds import EVERY_TOOL
+from ..domain.hooks import Ask, Deny
 from ..domain.messages import ToolCallPart
 from ..domain.resources import ToolSpec
 from ..domain.runs import OpenCall, RunRecord
 from ..domain.schemas import misfit
-from ..domain.steps import CallTool, Delegation, Waiting
-from ..domain.values import clean, dumps
+from ..domain.steps import CallTool, Delegation
+from ..domain.values import REDACTED, dumps
 from ..resources import builtins
 from ..resources.registry import missing_code
 from ..resources.snapshot import PhaseView, Snapshot
 from ..tools import CORE_TOOLS, Tool
-from .workbench import Lacking, Workbench, identity
+from .approvals import COPIED, UNSANDBOXED, Approval, Caution
+from .results import call_event
+from .workbench import Lacking, Workbench
 
-MAX_PROMPT_ARGS = 2000
+_WRITES_MARK = (
+    f"Not run: its arguments hold {REDACTED}. That mark stood for a credential in an earlier result, and writing it "
+    "would destroy the real value. Leave that text as it is, and change only what is around it."
+)
+
+
+class SubAgentStopping(Exception):
+    """A sub-agent of an ended Run is still being stopped, so it is not yet known whether this tool is held."""
 
 
 @dataclass(frozen=True)
@@ -71,58 +80,60 @@ class Gate:
         except Exception as error:  # From the user's own validator.
             raise ToolError(f"Invalid arguments for {name}: {error!r}. It did not run.") from None
 
-    async def judge(self, part: ToolCallPart) -> Deny | Ask | None:
-        verdict = None
-        if self._bench.extensions.hooks["before_tool_call"]:
-            verdict = await self._bench.extensions.judge(self.event(part))
-        return verdict or (Ask() if part.name.lower() in self.snapshot.approve else None)
+    async def refuse_redaction_mark(self, ready: Ready) -> None:
+        """Raises `ToolError` if the call would write the mark where a tool had shown it in place of real text."""
+        assert self._run.pins
+        has_mark = not (ready.spec.read_only or ready.delegation) and REDACTED in dumps(ready.part.args)
+        if has_mark and await self._bench.records.messages.has_redacted(self._run.pins.owner):
+            raise ToolError(_WRITES_MARK)
 
-    def event(self, part: ToolCallPart, **more: Any) -> ToolCallEvent:
-        return ToolCallEvent(**identity(self._run), tool_call_id=part.id, tool_name=part.name, args=part.args, **more)
+    async def approval_for(self, call: OpenCall, ready: Ready) -> Approval | None:
+        """What a person has yet to be asked. Raises `ToolError` if a hook denies the call.
 
-    async def questions(self, first: ToolCallPart, ask: Ask, siblings: list[ToolCallPart]) -> list[Interaction]:
+        Hooks are heard again after an approval, which may be months old, but not once the tool has been entered.
+        """
+        ask = await self._judge(ready) if call.state == "pending" else None
+        cautions = await self._cautions(ready)
+        if (ask and not call.approval) or any(caution.id not in call.cautions for caution in cautions):
+            prompt = self._bench.credentials.redact(ask.prompt) if ask else ""
+            return Approval(call, ready.part, prompt, cautions)
+        return None
+
+    async def approvals_beside(self, first: OpenCall) -> list[Approval]:
         """The approvals of one reply open together, so that a person sees all that the model means to do."""
-        questions = [_question(first, ask)]
-        for part in siblings:
+        approvals = []
+        for part in (await self._bench.records.messages.get(first.message_id)).tool_calls:
             call = self._run.calls.get(part.id)
             if part.id != first.id and call and call.state == "pending" and not call.approval:
-                try:
-                    self.prepare(part)
-                except (ToolError, Lacking):
-                    continue
-                if isinstance(verdict := await self.judge(part), Ask):
-                    questions.append(_question(part, verdict))
-        return questions
+                with contextlib.suppress(ToolError, Lacking, SubAgentStopping):  # It meets that in its own turn.
+                    ready = self.prepare(part)
+                    await self.refuse_redaction_mark(ready)
+                    if approval := await self.approval_for(call, ready):
+                        approvals.append(approval)
+        return approvals
 
+    async def _judge(self, ready: Ready) -> Ask | None:
+        extensions, verdict = self._bench.extensions, None
+        if extensions.hooks["before_tool_call"]:
+            verdict = await extensions.judge(call_event(self._run, ready.part))
+        if isinstance(verdict, Deny):
+            raise ToolError(f"Denied: {verdict.reason or 'by policy'}. The call did not run.")
+        is_listed = self.snapshot.needs_approval(ready.spec, delegates=ready.delegation is not None)
+        return verdict or (Ask() if is_listed else None)
 
-def _question(part: ToolCallPart, ask: Ask) -> Interaction:
-    args = dumps(part.args)
-    shown = args if len(args) <= MAX_PROMPT_ARGS else f"{args[:MAX_PROMPT_ARGS]}… (the payload has all of it)"
-    return Interaction(
-        id=f"approve_{part.id[-24:][:12]}",
-        kind="permission",
-        prompt=clean(ask.prompt) or f"Allow {part.name} with {shown}?",
-        payload={"tool_call_id": part.id, "tool_name": part.name, "args": part.args},
-        answer_schema={"type": "boolean"},
-        tool_call_id=part.id,
-    )
-
-
-def open_approvals(change: Change, questions: list[Interaction], timeout: float | None) -> None:
-    calls = {q.id: change.run.calls.get(q.tool_call_id or "") for q in questions}
-    unasked = {id: call for id, call in calls.items() if call and call.state == "pending" and not call.approval}
-    if unasked:
-        change.proceed()
-        group = f"approvals {next(iter(unasked.values())).message_id}"
-        for own, public in change.ask([q for q in questions if q.id in unasked], group, timeout).items():
-            unasked[own].approval = public
-
-
-def awaited(run: RunRecord, call: OpenCall) -> Waiting | None:
-    """The open questions that hold this call back."""
-    own = next((run.interactions[id] for id in (call.approval, *call.asked.values()) if id in run.interactions), None)
-    if own is None:
-        return None
-    group = [item.interaction for item in run.interactions.values() if item.group == own.group]
-    deadlines = [question.expires_at for question in group if question.expires_at is not None]
-    return Waiting(ids={question.id: question.id for question in group}, expires_at=max(deadlines, default=None))
+    async def _cautions(self, ready: Ready) -> list[Caution]:
+        if ready.spec.read_only:
+            return []
+        run, config, workspaces = self._run, self.snapshot.config, self._bench.workspaces
+        assert run.pins
+        holds = await self._bench.records.holds.on_tool(run.pins.owner, ready.spec.name)
+        if any(hold.tool_name == EVERY_TOOL for hold in holds):
+            raise SubAgentStopping
+        cautions = []
+        if ready.tool:
+            if why := await workspaces.why_unsandboxed(config, ready.tool, ready.part.args):
+                cautions.append(Caution(UNSANDBOXED, why))
+            if run.copied_from and not await workspaces.stays_in_cwd(config, ready.tool, ready.part.args):
+                twin = f"This Run was copied along with the store {run.copied_from}, and may make the same call there."
+                cautions.append(Caution(COPIED, twin))
+        return [*cautions, *map(Caution.of, holds)]

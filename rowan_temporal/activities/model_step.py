@@ -191,6 +191,6 @@ def _plan(part: ToolCallPart, snapshot: Snapshot, shown: PhaseView, bench: Workb
     spec = found.resource
     quick = spec.quick if spec.quick is not None else bench.slowest.get(spec.name, QUICK_SECONDS) < QUICK_SECONDS
     # Asking for approval and starting a sub-agent are bookkeeping. An approved call comes back as a regular activity.
-    only_asks = spec.name.lower() in snapshot.approve or spec.name in snapshot.delegates
+    only_asks = spec.name in snapshot.delegates or snapshot.needs_approval(spec, delegates=False)
     local = (quick or only_asks) and not spec.task_queue
     return CallPlan(id=part.id, name=spec.name, read_only=spec.read_only, local=local, task_queue=spec.task_queue)

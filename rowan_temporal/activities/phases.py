@@ -35,6 +35,7 @@ async def enter(step: Step, request: Enter) -> Result:
     joined = await _results(bench, request.joined)
     result = stored
     if result is None:
+        step.check_not_behind(run, request)
         ref = None
         if found.source and phase.fingerprint:
             loaded = bench.registry.phase(found.source, phase.name, found.revision)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..domain.change import Change, answer_key
 from ..domain.errors import InteractionConflict, InvalidArgument
 from ..domain.runs import OpenInteraction, RunRecord
-from ..domain.steps import Ask, Result, Sync, Synced, Waiting
+from ..domain.steps import Ask, Halted, Result, SignalledAnswer, Sync, Synced, Waiting
 from ..domain.values import checked_json
 from ..workflows import display
 from .step import Step
@@ -24,13 +24,8 @@ async def ask(step: Step, request: Ask) -> Result:
 
 async def sync(step: Step, request: Sync) -> Result:
     """It stores no result: it reads the store's present state, so a repeat is harmless and never out of date."""
-    bench, refused = step.bench, []
-    for answer in request.signalled:
-        try:
-            checked_json(answer.input, "The answer")
-            await bench.services.commands.respond(step.run_id, answer, signal=False)
-        except (InteractionConflict, InvalidArgument) as error:
-            refused.append(str(error)[:300])
+    bench = step.bench
+    refused = [reason[:300] for answer in request.signalled if (reason := await _take_signalled(step, answer))]
     children = [await bench.runs.get(child) for child in request.children]
     awaited = [id for wait in request.waits for id in wait.ids]
     mirrored = [id for child in children for id in child.interactions]
@@ -41,6 +36,8 @@ async def sync(step: Step, request: Sync) -> Result:
             change.proceed()
         change.withdraw(request.expired, "expired")
         change.withdraw(request.abandoned, "withdrawn")
+        if run.ending:  # A resolution was withdrawn.
+            return Halted()
         if run.unconfirmed:
             run.unconfirmed = []
             change.touch()
@@ -63,6 +60,21 @@ async def sync(step: Step, request: Sync) -> Result:
 
     read = [id for wait in request.waits if wait.read for id in wait.ids]
     return await bench.runs.change(step.run_id, edit, keys=[answer_key(step.run_id, id) for id in (*read, *mirrored)])
+
+
+async def _take_signalled(step: Step, answer: SignalledAnswer) -> str | None:
+    """Record an answer that came as a signal from outside the runtime, or say why it is refused."""
+    services = step.bench.services
+    if services.signer and not services.signer.has_valid_code(await step.bench.runs.get(step.run_id), answer):
+        return f"The signal lacks the right `code` for that answer. Get it with: rowan show {step.run_id}"
+    try:
+        checked_json(answer.input, "The answer")
+        await services.commands.respond(step.run_id, answer, signal=False)
+    except (InteractionConflict, InvalidArgument) as error:
+        if services.signer:
+            await step.bench.runs.change(step.run_id, lambda change: change.spend_code(answer.interaction_id))
+        return str(error)
+    return None
 
 
 def _mirror(change: Change, children: Sequence[RunRecord]) -> bool:

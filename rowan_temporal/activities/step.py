@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from ..domain.change import Change, Halt
 from ..domain.runs import RunRecord
-from ..domain.steps import Result
+from ..domain.steps import InPhase, Result
 from ..domain.values import now
 from ..store.backend import Work
 from ..store.live import Watch
@@ -24,6 +24,10 @@ class Leaving(Exception):
     """This worker is closing, and leaves the step to another."""
 
 
+class Departure(Exception):
+    """The workflow was reset, and has yet to make again every call of a code phase that the store has."""
+
+
 @dataclass
 class Step:
     bench: Workbench
@@ -31,6 +35,8 @@ class Step:
     id: str
     is_local: bool
     watch: Watch
+    execution: str
+    """Temporal's run id of the workflow execution that asked for it."""
 
     @property
     def key(self) -> str:
@@ -56,6 +62,11 @@ class Step:
             return result
 
         return await self.bench.runs.change(self.run_id, once, step=self.key, keys=keys, also=also)
+
+    def check_not_behind(self, run: RunRecord, request: InPhase) -> None:
+        """After a reset, a phase may build other arguments, from the time say, and so ask for an effect again."""
+        if run.is_ahead_of(self.execution, request.code_calls):
+            raise Departure
 
     async def authorise(self, run: RunRecord, *, steers: bool) -> RunRecord:
         """Check the limits before money is spent, and let steering in. Mostly there is nothing to write."""

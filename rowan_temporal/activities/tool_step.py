@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import functools
-from collections.abc import Callable
+from typing import Any
 
 from ..domain.calls import ToolError
-from ..domain.change import Change, Halt, answer_key
-from ..domain.hooks import Ask, Deny
+from ..domain.change import Change, Halt, answer_key, resolution_key
 from ..domain.messages import Message, ToolCallPart
 from ..domain.runs import OpenCall, RunRecord
 from ..domain.steps import CallTool, Reschedule, Result, Settled
@@ -15,10 +13,13 @@ from ..domain.values import clean
 from ..store.leases import Vigil
 from ..store.messages import result_of
 from . import delegation
+from .approvals import awaited, open_approvals
+from .confirming import confirm, record_no_result, record_result
 from .execution import Execution
-from .gate import Gate, awaited, open_approvals
+from .gate import Gate, Ready, SubAgentStopping
 from .step import Leaving, Step
 
+LOOK_AGAIN_SECONDS = 0.4
 MAX_TAKEOVERS = 5
 """A tool that keeps killing its workers is not given another."""
 
@@ -34,15 +35,26 @@ async def call_tool(step: Step, request: CallTool) -> Result:
             run, settled = await bench.runs.get_with(step.run_id, request.call_id)
             call = run.calls.get(request.call_id)
         untouched = False
-        if settled:
-            reply = await bench.records.messages.get(settled["reply"])
-            return _settled(request, run, reply)
+        if settled and call is None:
+            return _settled(request, run, await _reply(step, request, settled))
         if call is None:
-            run = await bench.runs.change(step.run_id, lambda change: _declare(change, request), keys=[request.call_id])
+            run = await bench.runs.change(
+                step.run_id, lambda change: _declare(change, step, request), keys=[request.call_id]
+            )
             if (call := run.calls.get(request.call_id)) is None:
                 continue
         if result := await _advance(step, request, run, call):
             return result
+
+
+async def _reply(step: Step, request: CallTool, ending: dict[str, Any]) -> Message:
+    """The message with the call's result. For a call that waited to be resolved, its resolution names that."""
+    if "reply" not in ending:
+        key = resolution_key(request.call_id)
+        ending = (await step.bench.runs.entries([key])).get(key, {})
+    if "reply" not in ending:  # Its Run ended first.
+        raise Halt
+    return await step.bench.records.messages.get(ending["reply"])
 
 
 def _settled(request: CallTool, run: RunRecord, reply: Message) -> Result:
@@ -51,44 +63,47 @@ def _settled(request: CallTool, run: RunRecord, reply: Message) -> Result:
     return Settled(result=result_of(reply) if reply.branch == request.call_id else None)
 
 
-def _declare(change: Change, request: CallTool) -> RunRecord:
+def _declare(change: Change, step: Step, request: CallTool) -> RunRecord:
     """A code phase's call lives in a branch of its own, which no model reads."""
-    if request.call_id not in change.known and request.call_id not in change.run.calls:
+    run = change.run
+    if request.call_id not in change.known and request.call_id not in run.calls:
         change.proceed()
         assert request.name, f"{request.call_id} is not a call of this Run"
+        step.check_not_behind(run, request)
+        run.execution, run.code_calls = step.execution, max(run.code_calls, request.code_calls) + 1
         part = ToolCallPart(id=request.call_id, name=request.name, args=request.args)
         change.declare(change.say("assistant", [part], branch=part.id, quiet=True))
-    return change.run
+    return run
 
 
 async def _advance(step: Step, request: CallTool, run: RunRecord, call: OpenCall) -> Result | None:
     bench, taking_over = step.bench, call.state == "running" and not call.child
     if taking_over and not await orphaned(step, call):
         return None
-    unrepeatable = taking_over and not (call.repeatable and call.takeovers < MAX_TAKEOVERS)
-    if unrepeatable or (run.ending and call.state == "running"):
-        await _edit(step, call, _lose)
-        return None
-    if run.ending:
+    if run.ending:  # The Run's last step closes the call.
         raise Halt
+    if taking_over and not (call.repeatable and call.takeovers < MAX_TAKEOVERS):
+        await _give_up(step, run, call, _why_lost(call))
+        return None
     if waiting := awaited(run, call):
         return waiting
 
     gate = Gate(bench, run, await bench.snapshot(run.pins), request)
-    parts = (await bench.records.messages.get(call.message_id)).tool_calls
-    part = next(part for part in parts if part.id == call.id)
     try:
-        ready = gate.prepare(part)
-        if call.state == "pending" and (held := await _clear(step, request, gate, call, part, parts)) is not True:
-            return held or None
+        ready = gate.prepare(await bench.records.messages.call(call))
+        if call.state != "running":
+            await _check_approval(step, call)
+            if call.approval and step.is_local and not request.stays_local:
+                return Reschedule()
+            if not await _is_allowed(step, gate, call, ready):
+                return None
     except ToolError as refusal:
-        reason = bench.credentials.redact(clean(str(refusal)))
-        await _edit(step, call, functools.partial(_refuse, reason))
+        await _refuse(step, run, call, bench.credentials.redact(clean(str(refusal))))
         return None
     if ready.delegation:
         return await delegation.advance(step, run, call, gate, ready)
-    if call.state == "running" and not (ready.spec.read_only or ready.spec.idempotent):  # Its code has changed.
-        await _edit(step, call, _lose)
+    if taking_over and not (ready.spec.read_only or ready.spec.idempotent):  # Its code has changed.
+        await _give_up(step, run, call, _why_lost(call))
         return None
     if bench.shutdown.begun:
         raise Leaving
@@ -96,26 +111,66 @@ async def _advance(step: Step, request: CallTool, run: RunRecord, call: OpenCall
     return done and _settled(request, *done)
 
 
-async def _clear(
-    step: Step, request: CallTool, gate: Gate, call: OpenCall, part: ToolCallPart, parts: list[ToolCallPart]
-) -> Result | bool:
-    """True once hooks and people allow the call. Hooks are heard again after an approval, which may be months old."""
+async def _check_approval(step: Step, call: OpenCall) -> None:
+    """Raises `ToolError` if a person was asked, and did not allow the call."""
     if call.approval:
         key = answer_key(step.run_id, call.approval)
         answer = (await step.bench.runs.entries([key]))[key]
         if answer["cancelled"] or answer["input"] is not True:
             reason = "nobody answered in time" if answer["reason"] == "expired" else answer["reason"]
             raise ToolError(f"Denied{f': {reason}' if reason else ' by a person'}. The call did not run.")
-        if step.is_local and not request.stays_local:
-            return Reschedule()
-    verdict = await gate.judge(part)
-    if isinstance(verdict, Deny):
-        raise ToolError(f"Denied: {verdict.reason or 'by policy'}. The call did not run.")
-    if isinstance(verdict, Ask) and not call.approval:
-        questions, timeout = await gate.questions(part, verdict, parts), gate.snapshot.config.approval_timeout
-        await step.bench.runs.change(step.run_id, lambda change: open_approvals(change, questions, timeout))
+
+
+async def _is_allowed(step: Step, gate: Gate, call: OpenCall, ready: Ready) -> bool:
+    """If not yet, a person has now been asked, or the call is to be looked at again."""
+    await gate.refuse_redaction_mark(ready)
+    try:
+        approval = await gate.approval_for(call, ready)
+    except SubAgentStopping:
+        await _pause(step)
         return False
-    return True
+    if approval is None:
+        return True
+    approvals, timeout = [approval, *await gate.approvals_beside(call)], gate.snapshot.config.approval_timeout
+    await step.bench.runs.change(step.run_id, lambda change: open_approvals(change, approvals, timeout))
+    return False
+
+
+async def _refuse(step: Step, run: RunRecord, seen: OpenCall, reason: str) -> None:
+    def edit(change: Change, call: OpenCall) -> None:
+        change.proceed()
+        change.refuse(call, reason)
+
+    if seen.may_have_acted:
+        await _give_up(step, run, seen, f"{_why_lost(seen)}, and it could not be tried again ({reason})")
+    else:
+        await step.bench.runs.change_call(step.run_id, seen, edit)
+
+
+def _why_lost(call: OpenCall) -> str:
+    return call.doubt or "its worker was lost"
+
+
+async def _give_up(step: Step, run: RunRecord, seen: OpenCall, why: str) -> None:
+    """Close a call that was begun, and is not to be executed again."""
+    bench = step.bench
+    found = await confirm(bench, run, seen) if seen.may_have_acted else None
+    part, config = await bench.records.messages.call(seen), (await bench.snapshot(run.pins)).config
+
+    def edit(change: Change, call: OpenCall) -> None:
+        if found:
+            record_result(change, call, found)
+        else:
+            record_no_result(change, call, why, part, config)
+
+    await bench.runs.change_call(step.run_id, seen, edit)
+
+
+async def _pause(step: Step) -> None:
+    if step.bench.shutdown.begun:
+        raise Leaving
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(step.watch.wait(), LOOK_AGAIN_SECONDS)
 
 
 async def orphaned(step: Step, call: OpenCall) -> bool:
@@ -125,27 +180,8 @@ async def orphaned(step: Step, call: OpenCall) -> bool:
         return True
     vigil = Vigil(bench.records.db, call.worker)
     while call.token in bench.tokens if call.worker == bench.lease.worker else not await vigil.lapsed():
-        if bench.shutdown.begun:
-            raise Leaving
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(step.watch.wait(), 0.4)
+        await _pause(step)
         current = (await bench.runs.get(step.run_id)).calls.get(call.id)
         if current is None or current.token != call.token:
             return False
     return True
-
-
-def _refuse(reason: str, change: Change, call: OpenCall) -> None:
-    change.proceed()
-    change.abandon(call, reason) if call.state == "running" else change.refuse(call, reason)
-
-
-def _lose(change: Change, call: OpenCall) -> None:
-    change.abandon(call, "its worker was lost")
-
-
-async def _edit(step: Step, seen: OpenCall, edit: Callable[[Change, OpenCall], object]) -> None:
-    """Edit the call, provided that it is still as this step saw it."""
-    await step.bench.runs.change(
-        step.run_id, lambda change: change.run.calls.get(seen.id) == seen and edit(change, change.run.calls[seen.id])
-    )

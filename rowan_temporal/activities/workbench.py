@@ -1,6 +1,7 @@
 """All that a worker's steps work with."""
 
 import asyncio
+import contextvars
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ from ..control.commands import Commands
 from ..control.configs import ConfigMissing, Configs
 from ..control.credentials import Credentials
 from ..control.dispatcher import Dispatcher
+from ..control.signing import Signer
 from ..domain.callables import call
 from ..domain.config import AgentConfig, Placement
 from ..domain.hooks import RunEndEvent
@@ -17,8 +19,9 @@ from ..providers import Endpoint, MissingCredential, Models, resolve_endpoint
 from ..resources.contents import Contents
 from ..resources.extensions import Extensions
 from ..resources.registry import Registry
-from ..resources.snapshot import Snapshot
+from ..resources.snapshot import Snapshot, Unresolvable
 from ..store.leases import Lease
+from ..store.location import Location, OutsideTheCopy
 from ..store.records import Records
 from .conversation import Conversations
 from .workspaces import Workspaces
@@ -41,6 +44,9 @@ class Services:
     dispatcher: Dispatcher
     task_queue: str
     placement: Placement
+    location: Location
+    signer: Signer | None
+    """Only on the embedded server."""
 
 
 @dataclass
@@ -66,6 +72,8 @@ class Workbench:
         """Of the tool calls that are executing here."""
         self.slowest: dict[str, float] = {}
         """By tool, a decaying maximum of the seconds that it has taken here."""
+        self.inherited = contextvars.Context()
+        """The context that a Worker of the host's was started in, which steps must not see."""
         self.lease = Lease(self.records.db, lambda: bool(self.tokens))
         self._contents: Lru[str, Contents] = Lru(128 << 20)
         self._snapshots: Lru[str, Snapshot] = Lru(1000)
@@ -96,7 +104,11 @@ class Workbench:
                 text = await self.records.sources.contents(pin)
                 contents = self._contents.put(pin.digest, Contents.model_validate_json(text), 3 * len(text))
             sources.append((pin, contents))
-        return Snapshot(await self.config(pins.owner, pins.config_token), pins, sources)
+        config = await self.config(pins.owner, pins.config_token)
+        try:
+            return Snapshot(self.services.location.relocated(config, pins.store_path), pins, sources)
+        except OutsideTheCopy as error:
+            raise Unresolvable(str(error)) from None
 
     async def endpoint(self, pins: Pins | None, snapshot: Snapshot, phase: str) -> Endpoint:
         assert pins

@@ -26,7 +26,7 @@ class Agents:
         agent_id, (config, request), metadata = new_id("agent"), self._checked(value), checked_metadata(metadata)
         key = Key.of("create_agent", idempotency_key, request, metadata)
         token, blob = await self._configs.file(agent_id, config, thin=self._assembly.executor is None)
-        agent = AgentRecord(id=agent_id, metadata=metadata, created_at=now(), **_fields(config, request, token))
+        agent = AgentRecord(id=agent_id, metadata=metadata, created_at=now(), **self._fields(config, request, token))
         agent_id, token = await self._records.agents.create(agent, blob, key)
         self._configs.hold(agent_id, token, config)
         return agent_id
@@ -35,7 +35,7 @@ class Agents:
         config, request = self._checked(value)
         key = Key.of(f"configure {agent_id}", idempotency_key, request)
         token, blob = await self._configs.file(agent_id, config, thin=self._assembly.executor is None)
-        token = await self._records.agents.configure(agent_id, _fields(config, request, token), blob, key)
+        token = await self._records.agents.configure(agent_id, self._fields(config, request, token), blob, key)
         self._configs.hold(agent_id, token, config)
 
     async def fork(self, agent_id: str, at: str | None, idempotency_key: str | None, metadata: Any) -> str:
@@ -45,7 +45,9 @@ class Agents:
         metadata = source.metadata if metadata is None else checked_metadata(metadata)
         conversation = _up_to(await self._records.messages.of(agent_id), at)
         fresh = {"id": new_id("agent"), "metadata": metadata, "created_at": now()}
-        fork = source.model_copy(update=fresh if at is None else {**fresh, "findings": {}})
+        doubted = {call_id for message in conversation for call_id in message.doubts}
+        findings = {call_id: text for call_id, text in source.findings.items() if at is None or call_id in doubted}
+        fork = source.model_copy(update={**fresh, "findings": findings})
         key = Key.of(f"fork {agent_id}", idempotency_key, at, metadata)
         fork_id = await self._records.retention.fork(agent_id, fork, conversation, key)
         self._configs.copy(agent_id, fork_id)
@@ -67,18 +69,30 @@ class Agents:
             row = providers.get(config.model.provider) or PROVIDERS.get(config.model.provider)
             if executes and (protocol := config.model.protocol or (row and row.protocol)):
                 _warm(protocol)
-        cwd: str | None
+        return config.model_copy(update={"cwd": self._checked_cwd(config.cwd)}), request
+
+    def _checked_cwd(self, cwd: str | None) -> str | None:
+        if cwd is None:
+            return None
+        if not cwd.strip():
+            raise InvalidArgument('cwd is empty. Give a folder, such as ".", or leave it out.')
         if self._assembly.connection.server:
-            cwd = os.path.abspath(os.path.expanduser(config.cwd or "."))
-            if not os.path.isdir(cwd):
-                raise InvalidArgument(f"cwd must be a folder, and {cwd} is not. Create it, or fix `cwd`.")
-        elif config.cwd is None or os.path.isabs(config.cwd):
-            cwd = config.cwd
-        elif executes:
-            cwd = os.path.abspath(config.cwd)
-        else:
+            folder = os.path.abspath(os.path.expanduser(cwd))
+            if not os.path.isdir(folder):
+                raise InvalidArgument(f"cwd must be a folder, and {folder} is not. Create it, or fix `cwd`.")
+            return folder
+        if not os.path.isabs(cwd) and self._assembly.executor is None:
             raise InvalidArgument("cwd must be an absolute path, since it is opened on a worker.")
-        return config.model_copy(update={"cwd": cwd}), request
+        return os.path.abspath(cwd)
+
+    def _fields(self, config: AgentConfig, request: str, token: str) -> dict[str, Any]:
+        return {
+            "identity": config.identity or request,
+            "config_token": token,
+            "definition": config.definition and config.definition.name,
+            "task_queue": config.task_queue,
+            "store_path": self._services.location.path if config.cwd else None,
+        }
 
 
 _warmed: set[str] = set()
@@ -91,15 +105,6 @@ def _warm(protocol: Any) -> None:
         asyncio.get_running_loop().run_in_executor(None, preload, protocol).add_done_callback(
             lambda done: done.exception()
         )
-
-
-def _fields(config: AgentConfig, request: str, token: str) -> dict[str, Any]:
-    return {
-        "identity": config.identity or request,
-        "config_token": token,
-        "definition": config.definition and config.definition.name,
-        "task_queue": config.task_queue,
-    }
 
 
 def _up_to(messages: list[Message], at: str | None) -> list[Message]:

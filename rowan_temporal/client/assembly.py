@@ -20,6 +20,7 @@ from ..resources.extensions import Extensions
 from ..resources.registry import Registry
 from ..resources.state import ExtensionHost
 from ..store.backend import Store
+from ..store.location import settle_in
 from ..store.records import Records, locate
 from ..store.state import StoredState
 
@@ -80,6 +81,7 @@ async def assemble(
         connection = await connect(temporal, records)
         if connection.server:
             undo.push_async_callback(connection.server.leave)
+        location = await settle_in(records, own_server=connection.server is not None, adopt=adopt)
         await records.outbox.bind(connection.cluster, adopt=adopt)
         undo.pop_all()
 
@@ -102,5 +104,7 @@ async def assemble(
         dispatcher=dispatcher,
         task_queue=task_queue,
         placement=placement,
+        location=location,
+        signer=connection.signer,
     )
     return Assembly(services, connection, engine, worker_options)

@@ -6,6 +6,7 @@ from ..domain.boundaries import RUN_TRANSITIONS
 from ..domain.errors import InvalidCursor, RunNotFound
 from ..domain.events import (
     Delta,
+    DurableEvent,
     Event,
     MessageCommitted,
     MessageDelta,
@@ -19,6 +20,7 @@ from ..domain.events import (
 )
 from ..domain.lru import Lru
 from ..domain.messages import Message, ThinkingPart
+from ..domain.runs import RunRecord
 from ..store.database import patiently
 from ..store.events import PAGE
 from ..store.live import Live
@@ -114,7 +116,7 @@ async def observe(records: Records, run_id: str, after: str | None) -> AsyncIter
                 entries = await patiently(records.events.of_run(run_id, position))
                 watch.stale |= len(entries) == PAGE
                 for position, event in entries:
-                    if event is None or event.kind == "tool_call_resolved":
+                    if event is None or (event.kind == "tool_call_resolved" and _is_after_end(event, run)):
                         continue
                     for transient in _before(event, backlog, position, live=position > attached):
                         yield transient
@@ -128,6 +130,10 @@ async def observe(records: Records, run_id: str, after: str | None) -> AsyncIter
             for transient in backlog.take(position):
                 yield transient
             await watch.wait()
+
+
+def _is_after_end(event: DurableEvent, run: RunRecord) -> bool:
+    return run.finished_at is not None and event.at.timestamp() > run.finished_at
 
 
 def _before(event: Event, backlog: Backlog, ordinal: int, *, live: bool) -> list[Transient]:

@@ -47,7 +47,7 @@ class RowanPlugin(SimplePlugin):
             added = assembly.executor.registrations(config["client"], config.get("unsandboxed_workflow_runner"))
             added["workflows"] = [*config.get("workflows", ()), *added["workflows"]]
         added["activities"] = [*config.get("activities", ()), *added["activities"]]
-        added["client"] = with_store_codec(config["client"], services.records.blobs)
+        added["client"] = with_store_codec(config["client"], services.records.blobs, services.signer)
         return cast(WorkerConfig, {**config, **added})
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
@@ -61,8 +61,9 @@ class RowanPlugin(SimplePlugin):
         config, services = super().configure_replayer(config), self._assembly.services
         inner = config.get("unsandboxed_workflow_runner") or UnsandboxedWorkflowRunner()
         config["workflows"] = [*config.get("workflows", ()), RunWorkflow]
-        config["unsandboxed_workflow_runner"] = RunRunner(inner, services.registry, lambda run_id, reason: None)
-        config["data_converter"] = store_converter(config["data_converter"], services.records.blobs)
+        config["unsandboxed_workflow_runner"] = RunRunner(inner, services, lambda run_id, reason: None)
+        # A replay runs no step, so it has no need to check signatures.
+        config["data_converter"] = store_converter(config["data_converter"], services.records.blobs, None)
         return config
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..control.commands import checked_input
 from ..domain.boundaries import Boundary, Ending
+from ..domain.errors import InteractionConflict
 from ..domain.events import Durable, Event
 from ..domain.records import parse
 from ..domain.steps import SignalledAnswer
@@ -75,6 +76,17 @@ class Run:
         fields = {"input": input, "cancel": cancel, "reason": reason, "metadata": metadata}
         given = {"interaction_id": checked_key(interaction_id, "interaction_id"), **checked_json(fields, "The answer")}
         await self._assembly().services.commands.respond(self.id, parse(SignalledAnswer, given, "answer"))
+
+    async def answer_code(self, interaction_id: str, *, declines: bool = False) -> str | None:
+        """The `code` that a signal needs in order to answer this question on the embedded server. Elsewhere `None`.
+
+        One that `declines` is for the answer `false` and for a cancel, and the other for any other answer.
+        """
+        services = self._assembly().services
+        run = await services.records.runs.get(self.id)
+        if checked_key(interaction_id, "interaction_id") not in run.interactions:
+            raise InteractionConflict(f"Run {self.id} has no open interaction {interaction_id!r}.")
+        return services.signer.answer_code(run, interaction_id, declines=declines) if services.signer else None
 
     async def steer(self, text: Any, *, idempotency_key: str | None = None) -> None:
         """Add a user message, which the model sees at the Run's next step. Raises if the Run has ended."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 from temporalio.client import Client
 
 from ..control.configs import ConfigProvider
+from ..control.resolving import resolve_tool_call
 from ..domain.boundaries import RUN_TRANSITIONS, RunState
 from ..domain.callables import call
 from ..domain.calls import ToolResult
@@ -195,13 +196,16 @@ class AgentRuntime(Loader):
         limit: int = 100,
         id_prefix: str | None = None,
         newest_first: bool = False,
+        unresolved: bool | None = None,
     ) -> Page[RunSnapshot]:
+        """With `unresolved=True`, only the Runs that have an indeterminate call which nobody has resolved."""
         wanted = None if states is None else [states] if isinstance(states, str) else list(states)
         if any(state not in RUN_TRANSITIONS for state in wanted or ()):
             raise InvalidArgument(f"states must be among: {', '.join(RUN_TRANSITIONS)}.")
         return await self._open().services.records.runs.page(
             agent_id=None if agent_id is None else _id(agent_id),
             states=wanted,
+            unresolved=unresolved,
             prefix=None if id_prefix is None else checked_key(id_prefix, "id_prefix"),
             metadata=checked_metadata(metadata),
             after=after,
@@ -210,15 +214,16 @@ class AgentRuntime(Loader):
         )
 
     async def resolve_tool_call(self, tool_call_id: str, result: Any, *, metadata: Metadata = None) -> None:
-        """Record what a person found out about an indeterminate call. Nothing runs; the next Run's model is told.
+        """Record what a person found out about an indeterminate call, and lift the hold on its tool.
 
-        A plain value means that the call took effect, and `ToolResult(ok=False, …)` that it did not.
+        A plain value means that the call took effect, and `ToolResult(ok=False, …)` that it did not. A Run that waits
+        for this goes on with that result. If the Run has ended, the model of the Agent's next Run is told.
         """
         plain = checked_json(result, "result")
         is_result = isinstance(plain, dict) and "ok" in plain and plain.keys() <= ToolResult.model_fields.keys()
         found = parse(ToolResult, plain if is_result else {"content": plain}, "result")
-        commands = self._open().services.commands
-        await commands.resolve_tool_call(checked_key(tool_call_id, "tool_call_id"), found, checked_metadata(metadata))
+        services, call_id = self._open().services, checked_key(tool_call_id, "tool_call_id")
+        await resolve_tool_call(services.records, services.commands, call_id, found, checked_metadata(metadata))
 
     async def prune(self, *, older_than: timedelta | datetime | float) -> int:
         """Remove Runs that ended that long ago, with their events, and say how many. Conversations stay.

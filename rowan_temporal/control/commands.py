@@ -6,19 +6,16 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..domain.boundaries import Ending
-from ..domain.calls import ToolResult
 from ..domain.change import Change, answer_key
 from ..domain.config import Placement
-from ..domain.errors import InvalidArgument, RunStateConflict
-from ..domain.events import ToolStateChanged
+from ..domain.errors import InvalidArgument
 from ..domain.interactions import Answer
 from ..domain.messages import InputPart, TextPart
 from ..domain.records import explain
 from ..domain.runs import RunRecord
 from ..domain.schemas import checked_schema
 from ..domain.steps import SignalledAnswer
-from ..domain.values import as_text, checked_json, checked_key, checked_metadata, digest, new_id, now
-from ..store.agents import editing
+from ..domain.values import checked_json, checked_key, checked_metadata, new_id, now
 from ..store.keys import Key
 from ..store.leases import live_workers
 from ..store.records import Records
@@ -138,29 +135,3 @@ class Commands:
                 change.log("step", key.key, request=key.request)
 
         await self._runs.change(run_id, record, step=key.key)
-
-    async def resolve_tool_call(self, call_id: str, result: ToolResult, metadata: dict[str, Any]) -> None:
-        event = await self._records.events.by_key(call_id)
-        if not isinstance(event, ToolStateChanged):
-            raise InvalidArgument(f"There is no finished tool call {call_id!r}. Use one of failure.tool_call_ids.")
-        key, body = f"{call_id}/resolved", result.model_dump()
-        finding = (
-            f"A person has checked tool call {call_id} ({event.tool_call.name}), whose outcome was unknown. "
-            f"It {'took effect' if result.ok else 'failed'}: {as_text(result.content)}"
-        )
-
-        def record(change: Change) -> None:
-            run = change.run
-            if earlier := change.known.get(key):
-                if digest(earlier["result"]) != digest(body):
-                    raise RunStateConflict(f"Tool call {call_id} was already resolved differently, and that stands.")
-            elif call_id not in run.doubts or not run.finished:
-                raise RunStateConflict(f"Tool call {call_id} is not an indeterminate call of a Run that has ended.")
-            else:
-                del run.doubts[call_id]
-                change.log("tool_call_resolved", key, tool_call_id=call_id, result=body, answer_metadata=metadata)
-
-        # A sub-agent has no next Run, so the Agent at the top of its family is told.
-        told = (await self._records.agents.get(event.agent_id)).parent_id or event.agent_id
-        tell = editing(told, lambda agent: {"findings": {**agent.findings, call_id: finding}})
-        await self._runs.change(event.run_id, record, keys=[key], also=tell)

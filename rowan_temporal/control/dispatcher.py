@@ -11,7 +11,7 @@ import random
 from collections.abc import Coroutine, Sequence
 from typing import Any, Protocol
 
-from ..domain.boundaries import failed
+from ..domain.boundaries import Ending, failed
 from ..domain.change import Change
 from ..domain.errors import RowanError, RunNotFound
 from ..domain.runs import RECHECK_AFTER, REDELIVER_AFTER, RunRecord
@@ -42,6 +42,8 @@ class Executor(Protocol):
     def lacks(self, run: RunRecord) -> str | None: ...
 
     async def wrap_up(self, run: RunRecord) -> None: ...
+
+    async def confirm_running(self, run: RunRecord) -> None: ...
 
 
 class Dispatcher:
@@ -134,7 +136,7 @@ class Dispatcher:
             busy = any(call.state == "running" for call in run.calls.values())
             overdue = now() - run.ending_at > (CANCEL_GRACE if run.cancelled else CLOSE_GRACE)
             if overdue and (run.cancelled or not busy or await self._engine.fate(run_id) != "open"):
-                await self._runs.change(run_id, Change.finish)
+                await self._finish(run)
             await self.announce_end(run)
         elif run.exhausted(now(), spending=False):
             await self._runs.change(run_id, lambda change: change.within_limits(spending=False))
@@ -154,9 +156,15 @@ class Dispatcher:
         fate = await self._engine.fate(run.id)
         if fate != "open":
             ending = failed("runtime_interrupted", f"The Run's workflow is {fate} in Temporal. Start another Run.")
-            await self._runs.change(run.id, lambda change: change.finish(ending))
+            await self._finish(run, ending)
         elif run.unconfirmed and self._may_wake(run) and not await self._hold(run):
             await self._signal(run.id, [SignalledAnswer(interaction_id=id) for id in run.unconfirmed])
+
+    async def _finish(self, run: RunRecord, ending: Ending | None = None) -> None:
+        """End a Run from outside its workflow. A call that is still running becomes indeterminate."""
+        if self.executor:
+            await self.executor.confirm_running(run)
+        await self._runs.change(run.id, lambda change: change.finish(ending))
 
     async def announce_answer(self, run: RunRecord, answer: SignalledAnswer) -> None:
         if not self._may_wake(run):
@@ -214,7 +222,9 @@ class Dispatcher:
 
         def tidy(change: Change) -> None:
             """A child that is still stopping, or has yet to count its own children, keeps this Run in the outbox."""
-            change.run.notify, change.run.children = [], [id for id in change.run.children if id in children]
+            change.run.notify = []
+            for never_admitted in [id for id in change.run.children if id not in children]:
+                change.drop_child(never_admitted)
             for child in children.values():
                 if child.finished and not child.children:
                     change.collect(child)

@@ -44,7 +44,7 @@ class Engine:
             async with self._turns, self._call():
                 await self.client.start_workflow(
                     WORKFLOW,
-                    payloads.pack(Position(labels=labels), run.id),
+                    payloads.pack_position(Position(labels=labels), run.id),
                     id=run.id,
                     task_queue=agent.task_queue or run.task_queue,
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,

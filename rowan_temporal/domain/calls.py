@@ -12,7 +12,7 @@ CallState = Literal["pending", "running", "suspended", "completed", "failed", "i
 CALL_TRANSITIONS: dict[CallState, tuple[CallState, ...]] = {
     "pending": ("running", "failed"),
     "running": ("completed", "failed", "indeterminate", "suspended"),
-    "suspended": ("running", "failed"),
+    "suspended": ("running", "failed", "indeterminate"),
     "completed": (),
     "failed": (),
     "indeterminate": (),

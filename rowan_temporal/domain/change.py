@@ -6,10 +6,12 @@ from typing import Any, Literal, NamedTuple
 from .boundaries import RUN_TRANSITIONS, Cancelled, Ending, Failed, Failure, RunState, failed
 from .calls import CALL_TRANSITIONS, CallState, Presentation, ToolResult
 from .errors import InteractionConflict, InvalidArgument, RunStateConflict
+from .holds import EVERY_TOOL, Finding, Hold
 from .interactions import Answer, Interaction
 from .messages import InputPart, Message, Part, TextPart, ToolResultPart, Usage
+from .records import parse
 from .resources import ToolSpec
-from .runs import OpenCall, OpenInteraction, RunRecord
+from .runs import OpenCall, OpenInteraction, RunRecord, child_run_id
 from .schemas import misfit
 from .values import digest, new_id
 
@@ -35,6 +37,15 @@ def answer_key(run_id: str, interaction_id: str) -> str:
     return f"{run_id}/answer/{interaction_id}"
 
 
+def resolution_key(call_id: str) -> str:
+    return f"{call_id}/resolved"
+
+
+def unknown_outcome(why: str) -> ToolResult:
+    text = f"Outcome unknown: {why}. The call may or may not have taken effect. Check before repeating it."
+    return ToolResult(ok=False, content=text)
+
+
 def doubt_note(doubts: Mapping[str, str]) -> str:
     calls = "".join(f"\n- {call_id}: {description}" for call_id, description in doubts.items())
     return f"It is unknown whether these tool calls took effect. Do not repeat one before checking.{calls}"
@@ -48,6 +59,10 @@ class Change:
         """The journal entries that were asked for by key."""
         self.entries: list[Entry] = []
         self.messages: list[Message] = []
+        self.holds: list[Hold] = []
+        self.lifted: list[str] = []
+        """The call ids of the holds that end, after the new ones are placed."""
+        self.findings: list[Finding] = []
         self.urgent = False
         """Whether processes that do not follow this Run closely should hear of it."""
         self.finishes = False
@@ -98,12 +113,24 @@ class Change:
         self.run.step_count += 1
 
     def collect(self, child: RunRecord) -> None:
-        """Count what a sub-agent spent, once it has ended."""
-        if child.id in self.run.children:
-            self.run.children.remove(child.id)
-            self.run.usage += child.usage
-            self.run.step_count += child.step_count
-            self.touch()
+        """Count what a sub-agent spent and did, once it has ended."""
+        run = self.run
+        if child.id not in run.children:
+            return
+        run.usage += child.usage
+        run.step_count += child.step_count
+        if run.parent:
+            run.effects |= child.effects
+        # An indeterminate call has not told the model what its sub-agent did, so delegating again would repeat that.
+        for cause in (call_id for call_id in run.doubts if child_run_id(call_id) == child.id):
+            self.holds += [effect.model_copy(update={"cause": cause}) for effect in child.effects.values()]
+        self.drop_child(child.id)
+
+    def drop_child(self, child_id: str) -> None:
+        self.run.children.remove(child_id)
+        if self.run.ending:
+            self.lifted.append(child_id)
+        self.touch()
 
     def park(self) -> None:
         if self.run.state != "input_required":
@@ -145,7 +172,7 @@ class Change:
         for call in list(run.calls.values()):
             self.abandon(call, why)
         for interaction_id in list(run.interactions):
-            self._resolve(interaction_id, Answer(cancelled=True, reason=why))
+            self._close_question(interaction_id, Answer(cancelled=True, reason=why))
         if run.began_at is not None:
             self.apply_steering()
         if run.doubts and isinstance(run.ending, Failed):
@@ -221,40 +248,106 @@ class Change:
         if call.state != "running":
             self.move_call(call, "running")
             call.entries += 1
-        elif call.worker:
-            call.takeovers += 1
+        else:
+            call.takeovers += call.worker is not None
+            if call.may_have_acted:
+                call.doubt = call.doubt or "its worker was lost"
         call.worker, call.token = worker, token
         call.read_only, call.repeatable = spec.read_only, spec.read_only or spec.idempotent
         self.touch()
 
     def settle(
-        self, call: OpenCall, result: ToolResult, *, doubt: str | None = None, shown: Presentation | None = None
+        self, call: OpenCall, result: ToolResult, *, shown: Presentation | None = None, redacted: bool = False
     ) -> Message:
-        """Give the call its one result. With `doubt`, its effect is unknown and the Run will fail."""
-        doubts = {call.id: f"{call.name}: {doubt}"} if doubt else {}
-        part = ToolResultPart(tool_call_id=call.id, name=call.name, **vars(result))
-        message = self.say("tool", [part], branch=call.branch, doubts=doubts, quiet=call.branch == call.id)
-        state: CallState = "indeterminate" if doubt else "completed" if result.ok else "failed"
+        """Give the call its one result, whose effect is known."""
+        if call.state == "suspended" and result.ok:  # Its `confirm` found the effect of an earlier attempt.
+            self.move_call(call, "running")
+        message = self._give_result(call, result, redacted=redacted)
+        state: CallState = "completed" if result.ok else "failed"
         self.move_call(call, state, call.id, reply=message.id, presentation=shown and shown.model_dump())
-        del self.run.calls[call.id]
-        if doubt:
-            self.run.doubts |= doubts
-            self.end(failed("tool_indeterminate", doubt))
-            if call.branch:  # The main conversation has not seen this call, and its model must learn of it.
-                self.note(doubt_note(doubts), doubts=doubts)
         return message
 
     def refuse(self, call: OpenCall, reason: str) -> Message:
+        """For a call that has had no effect."""
+        assert call.doubt is None, "only a success settles a call that may have had its effect"
         return self.settle(call, ToolResult(ok=False, content=reason))
 
     def abandon(self, call: OpenCall, why: str) -> Message:
         """Close a call whose function will never report back."""
-        if call.state == "pending":
-            return self.refuse(call, f"Not run: {why}.")
-        if call.state == "suspended" or call.read_only:
-            return self.refuse(call, f"Not finished: {why}.")
-        text = f"Outcome unknown: {why}. The call may or may not have taken effect. Check before repeating it."
-        return self.settle(call, ToolResult(ok=False, content=text), doubt=why)
+        if call.state == "indeterminate":  # Nobody resolved it while its Run waited.
+            return self._fail_on_doubt(call, unknown_outcome(call.doubt or why))
+        if call.may_have_acted:
+            return self.settle_unknown(call, why, unknown_outcome(why))
+        return self.refuse(call, f"{'Not run' if call.state == 'pending' else 'Not finished'}: {why}.")
+
+    def _give_result(self, call: OpenCall, result: ToolResult, **fields: Any) -> Message:
+        run = self.run
+        del run.calls[call.id]
+        if run.parent and result.ok and call.entries and not call.read_only:
+            run.effects[call.name] = self._hold_for(call, "took effect, in a sub-agent that never gave its result")
+        part = ToolResultPart(tool_call_id=call.id, name=call.name, **vars(result))
+        return self.say("tool", [part], branch=call.branch, quiet=call.branch == call.id, **fields)
+
+    # Unknown effects
+
+    def settle_unknown(self, call: OpenCall, why: str, result: ToolResult) -> Message:
+        """Record the call as indeterminate, with this result for the model. The Run will fail."""
+        self._doubt(call, why)
+        message = self._fail_on_doubt(call, result)
+        self.move_call(call, "indeterminate", call.id, reply=message.id)
+        return message
+
+    def ask_for_resolution(self, call: OpenCall, why: str, question: Interaction) -> None:
+        """Record the call as indeterminate, and leave it without a result until a person gives it one."""
+        self._doubt(call, why)
+        self.move_call(call, "indeterminate", call.id, result=unknown_outcome(why).model_dump())
+        call.resolution = self.ask([question], f"resolution {call.id}")[question.id]
+
+    def resolve(self, finding: Finding, metadata: dict[str, Any], **body: Any) -> None:
+        """Record what a person found out. It ends the doubt, and lifts its holds."""
+        call_id, result = finding.tool_call_id, finding.result.model_dump()
+        self.forget_doubt(call_id)
+        self.findings.append(finding)
+        body |= {"tool_call_id": call_id, "result": result, "answer_metadata": metadata}
+        self.log("tool_call_resolved", resolution_key(call_id), **body)
+
+    def forget_doubt(self, call_id: str) -> None:
+        if self.run.doubts.pop(call_id, None) is not None:
+            self.touch()
+
+    def _doubt(self, call: OpenCall, why: str) -> None:
+        run, call.doubt = self.run, why
+        run.doubts[call.id] = f"{call.name}: {why}"
+        if call.child is None:
+            self.holds.append(self._hold_for(call, f"may already have taken effect: {why}"))
+        elif call.child in run.children:
+            self.holds.append(Hold(tool_call_id=call.child, tool_name=EVERY_TOOL, run_id=run.id, reason=why))
+
+    def _hold_for(self, call: OpenCall, reason: str) -> Hold:
+        return Hold(
+            tool_call_id=call.id,
+            tool_name=call.name,
+            run_id=self.run.id,
+            reason=reason,
+            cause=call.id,
+            message_id=call.message_id,
+        )
+
+    def _fail_on_doubt(self, call: OpenCall, result: ToolResult) -> Message:
+        doubts = {call.id: f"{call.name}: {call.doubt}"}
+        message = self._give_result(call, result, doubts=doubts)
+        self.end(failed("tool_indeterminate", doubts[call.id]))
+        if call.branch:  # The main conversation has not seen this call, and its model must learn of it.
+            self.note(doubt_note(doubts), doubts=doubts)
+        return message
+
+    def _take_resolution(self, call: OpenCall, answer: Answer) -> None:
+        if answer.cancelled:
+            self.abandon(call, "nobody resolved it")
+            return
+        result = parse(ToolResult, answer.input, "resolution")
+        finding = Finding(tool_call_id=call.id, tool_name=call.name, result=result, is_told=True)
+        self.resolve(finding, answer.metadata, reply=self._give_result(call, result).id)
 
     # Interactions
 
@@ -288,7 +381,11 @@ class Change:
             raise InteractionConflict(f"Too late to answer {interaction_id}: {why}.", cancelled=True)
         schema = item.interaction.answer_schema
         if schema is not None and not answer.cancelled and (problem := misfit(schema, answer.input)):
-            raise InvalidArgument(f"The answer to {interaction_id} does not fit its schema ({problem}). Answer again.")
+            advice = "Use resolve_tool_call()" if item.interaction.kind == "resolution" else "Answer again"
+            raise InvalidArgument(f"The answer to {interaction_id} does not fit its schema ({problem}). {advice}.")
+        call = run.calls.get(item.interaction.tool_call_id or "")
+        if call and call.approval == interaction_id and answer.input is True:
+            self.lifted += call.cautions
         run.unconfirmed.append(interaction_id)
         return self.close_interaction(interaction_id, answer)
 
@@ -306,9 +403,18 @@ class Change:
             )
 
     def close_interaction(self, interaction_id: str, answer: Answer) -> None:
-        group = self._resolve(interaction_id, answer).group
-        if self.run.state == "input_required" and all(item.group != group for item in self.run.interactions.values()):
+        run, closed = self.run, self._close_question(interaction_id, answer)
+        call = run.calls.get(closed.interaction.tool_call_id or "")
+        if call and call.resolution == interaction_id:
+            self._take_resolution(call, answer)
+        if run.state == "input_required" and all(item.group != closed.group for item in run.interactions.values()):
             self._move("queued")
+
+    def spend_code(self, interaction_id: str) -> None:
+        """Give the question a new answer code, since the old one can now be read in history."""
+        if item := self.run.interactions.get(interaction_id):
+            self.run.interactions[interaction_id] = item.model_copy(update={"spent_codes": item.spent_codes + 1})
+            self.touch()
 
     def withdraw(self, interaction_ids: Sequence[str], reason: str) -> None:
         """Close, unanswered, those of these questions that are still open."""
@@ -316,7 +422,7 @@ class Change:
             if interaction_id in self.run.interactions:
                 self.close_interaction(interaction_id, Answer(cancelled=True, reason=reason))
 
-    def _resolve(self, interaction_id: str, answer: Answer) -> OpenInteraction:
+    def _close_question(self, interaction_id: str, answer: Answer) -> OpenInteraction:
         self.log(
             "interaction_resolved",
             answer_key(self.run.id, interaction_id),

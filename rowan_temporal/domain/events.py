@@ -56,7 +56,7 @@ class InteractionResolved(DurableEvent):
 
 
 class ToolCallResolved(DurableEvent):
-    """It comes after its Run has ended, so consumers get it and observers do not."""
+    """If it comes after its Run has ended, consumers get it and observers do not."""
 
     kind: Literal["tool_call_resolved"] = "tool_call_resolved"
     tool_call_id: str

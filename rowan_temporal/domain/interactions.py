@@ -1,15 +1,19 @@
 """Questions for people, their answers, and the driver through which tools and code phases ask."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, Literal, NoReturn
 
 from pydantic import Field
 
+from .errors import InvalidArgument
 from .records import Record, parse
 from .schemas import checked_schema
 from .values import checked_json, checked_key, digest
 
-InteractionKind = Literal["user_input", "permission", "confirmation", "elicitation"]
+InteractionKind = Literal["user_input", "permission", "confirmation", "elicitation", "resolution"]
+
+SECRET_CHECKPOINT = "its checkpoint holds a credential, which must not be stored. Read that again on each entry."
 
 
 class Interaction(Record):
@@ -21,6 +25,10 @@ class Interaction(Record):
     tool_call_id: str | None = None
     expires_at: float | None = None
     """Seconds since the epoch."""
+
+    def redacted(self, redact: Callable[[Any], Any]) -> "Interaction":
+        shown = {"prompt": self.prompt, "payload": self.payload, "answer_schema": self.answer_schema}
+        return self.model_copy(update={name: redact(value) for name, value in shown.items()})
 
 
 class Answer(Record):
@@ -71,14 +79,17 @@ class RunInteractionDriver:
     def checkpoint(self) -> Any:
         return self._checkpoint
 
-    async def suspend(self, checkpoint: Any = None) -> NoReturn:
+    def suspend(self, checkpoint: Any = None) -> NoReturn:
         """End the function, to be entered again from the top once its questions are answered.
 
-        If every request of this entry has an answer already, they are asked again.
+        If every request of this entry has an answer already, they are asked again. It raises at once, so it works
+        with `await` and without, as in a plain function.
         """
         raise Suspension(checked_json(checkpoint, "checkpoint"), self.pending() or list(self._requests.values()))
 
     def _build(self, kind: InteractionKind, prompt: str, id: str | None, payload: Any, schema: Any) -> Interaction:
+        if kind == "resolution":
+            raise InvalidArgument('Only the runtime asks for a resolution. Use another kind, such as "confirmation".')
         if schema is not None:
             schema = checked_schema(schema, "schema")
         elif kind == "permission":

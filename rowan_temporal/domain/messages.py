@@ -90,6 +90,8 @@ class Message(Record):
     """The model and server that wrote it."""
     usage: Usage | None = None
     interrupted: bool = False
+    redacted: bool = False
+    """For a tool's result: a credential in it was replaced by a mark."""
     covers: int = 0
     """For a summary: it stands for the messages up to this `seq`."""
     doubts: dict[str, str] = Field(default_factory=dict)

@@ -52,3 +52,5 @@ class Position(Draft):
     """The last phase's, while the model closes the Run."""
     idle_visits: int = 0
     """Since the last model call or answer."""
+    code_calls: int = 0
+    """How many tool calls of code phases the store has answered for."""

@@ -71,6 +71,8 @@ class ToolSpec(Record):
     parameters: dict[str, Any]
     read_only: bool = False
     idempotent: bool = False
+    confirms: bool = False
+    """Whether it has a `confirm` function."""
     quick: bool | None = None
     """Whether it may run as a local activity. `None` leaves that to what the worker has seen of it."""
     timeout: float = 3600

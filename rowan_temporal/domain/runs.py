@@ -7,13 +7,20 @@ from pydantic import Field
 from .boundaries import RUN_TRANSITIONS, Boundary, Ending, InputRequired, RunState
 from .calls import CallState
 from .config import Limits, Placement
+from .holds import Hold
 from .interactions import Interaction
 from .messages import InputPart, Usage
 from .records import Draft, Record
 from .resources import AgentDefinition
+from .values import digest
 
 REDELIVER_AFTER = 2.0
 RECHECK_AFTER = 3600.0
+
+
+def child_run_id(call_id: str) -> str:
+    """The id of the sub-agent's Run that a delegating call starts."""
+    return f"run_{digest(call_id)}"
 
 
 class AgentRecord(Record):
@@ -25,7 +32,9 @@ class AgentRecord(Record):
     definition: str | None = None
     task_queue: str | None = None
     parent_id: str | None = None
-    """For a sub-agent, the Agent at the top of its family."""
+    """For a sub-agent, the Agent at the top of its chain of parents."""
+    store_path: str | None = None
+    """Where a SQLite store was when `cwd` was set, so that `cwd` can follow a project that is moved or copied."""
     findings: dict[str, str] = Field(default_factory=dict)
     """What people found out about indeterminate calls, until the next Run tells the model."""
 
@@ -43,6 +52,8 @@ class Pins(Record):
     owner: str
     """The Agent that holds the configuration."""
     config_token: str
+    store_path: str | None = None
+    """The owner's, as it was with that configuration."""
     sources: list[SourcePin] = Field(default_factory=list)
     definition: AgentDefinition | None = None
     """For a sub-agent: it replaces the configuration's."""
@@ -64,12 +75,22 @@ class OpenCall(Draft):
     worker: str | None = None
     token: str | None = None
     approval: str | None = None
+    cautions: list[str] = Field(default_factory=list)
+    """The ids of the cautions that its approval shows."""
+    doubt: str | None = None
+    """Why an earlier attempt may have had its effect. From then on only a success settles the call."""
+    resolution: str | None = None
+    """The question that an indeterminate call waits on, under `on_indeterminate="ask"`."""
     child: str | None = None
     checkpoint: Any = None
     asked: dict[str, str] = Field(default_factory=dict)
     """The ids that the tool gave its questions, to their ids in the Run."""
     entries: int = 0
     takeovers: int = 0
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self.doubt is not None or (self.state == "running" and not self.read_only)
 
 
 class OpenInteraction(Record):
@@ -78,6 +99,8 @@ class OpenInteraction(Record):
     """Nothing moves until its whole group is answered."""
     child: str | None = None
     """The sub-agent's Run that it really belongs to."""
+    spent_codes: int = 0
+    """How many signals had its answer code, and so put it in history, with an answer that was refused."""
 
 
 class CodeRef(Record):
@@ -130,6 +153,10 @@ class RunRecord(Draft):
     """A message id."""
     code: dict[str, CodeRef] = Field(default_factory=dict)
     """The code phases that are caught mid-function, by branch and name."""
+    code_calls: int = 0
+    """How many tool calls its code phases have made."""
+    execution: str | None = None
+    """Temporal's run id of the workflow execution that made the last of them."""
 
     usage: Usage = Usage()
     step_count: int = 0
@@ -147,6 +174,11 @@ class RunRecord(Draft):
     steering: list[list[InputPart]] = Field(default_factory=list)
     children: list[str] = Field(default_factory=list)
     doubts: dict[str, str] = Field(default_factory=dict)
+    """Its indeterminate calls that nobody has resolved, each with a description."""
+    effects: dict[str, Hold] = Field(default_factory=dict)
+    """For a sub-agent: by tool, the last call that took effect, in case its parent never gets its result."""
+    copied_from: str | None = None
+    """The path of the store in which it was unfinished when this store was copied from that one."""
     blocked_on: str | None = None
     blocked_at: float | None = None
 
@@ -167,6 +199,20 @@ class RunRecord(Draft):
         if self.state == "input_required":
             return InputRequired(interactions=[item.interaction for item in self.interactions.values()])
         return self.ending if self.finished else None
+
+    @property
+    def unresolved(self) -> list[str]:
+        """Its own doubts, and those that its sub-agents are asking about."""
+        questions = (item.interaction for item in self.interactions.values())
+        asked = (q.tool_call_id for q in questions if q.kind == "resolution" and q.tool_call_id)
+        return list(dict.fromkeys([*self.doubts, *asked]))
+
+    def is_ahead_of(self, execution: str, code_calls: int) -> bool:
+        """Whether it has calls of code phases that this workflow execution has not made, as after a reset.
+
+        The workflow counts only the calls that the store has answered for, so equal counts mean the same calls.
+        """
+        return execution != self.execution and code_calls < self.code_calls
 
     def elapsed(self, now: float) -> float:
         return self.worked + (0 if self.running_since is None else now - self.running_since)

@@ -80,6 +80,8 @@ class InPhase(Request):
     phase: str
     branch: str = ""
     isolated: bool = False
+    code_calls: int = 0
+    """The position's, as the request is sent. It is no part of the step's id."""
 
 
 class Begin(Request):
@@ -163,6 +165,8 @@ class SignalledAnswer(Strict):
     cancel: bool = False
     reason: str | None = None
     metadata: dict[str, Any] | None = None
+    code: str | None = None
+    """Proves, on the embedded server, that the sender can read the store."""
     recorded: bool = False
     """The runtime sent it, after storing it."""
 
@@ -205,6 +209,12 @@ class Reschedule(Record):
     """This local activity is slow, or its worker lacks something: ask again with a regular one."""
 
     type: Literal["reschedule"] = tag("reschedule")
+
+
+class Departed(Record):
+    """The workflow was reset, and asks for something new before it has made every recorded call again."""
+
+    type: Literal["departed"] = tag("departed")
 
 
 class Began(Record):
@@ -301,6 +311,7 @@ Result = Annotated[
     Halted
     | Faulted
     | Reschedule
+    | Departed
     | Began
     | Entered
     | Replied

@@ -30,6 +30,8 @@ class RunSnapshot(BoundaryFields):
     usage: Usage
     cursor: str
     blocked_on: str | None
+    unresolved: list[str]
+    """The ids of its indeterminate tool calls that nobody has resolved."""
     step_count: int
     tool_call_count: int
     message_count: int
@@ -50,6 +52,7 @@ class RunSnapshot(BoundaryFields):
                 **vars(run),
                 **times,
                 "parent_run_id": run.parent,
+                "unresolved": run.unresolved,
                 "cursor": cursor_of(run.id, run.version),
                 "interactions": [item.interaction for item in run.interactions.values()],
                 **vars(run.boundary or Record()),

@@ -14,6 +14,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime
 from temporalio.service import GrpcCompression, RPCError
 
+from ..control.signing import Signer, find_signer
 from ..domain.errors import InvalidArgument, TemporalUnavailable
 from ..domain.values import redact
 from ..store.records import Records
@@ -36,6 +37,7 @@ class Connection:
     """The namespace's name and id, which tell it from one of the same name on another cluster."""
     indexed: bool
     server: embedded.EmbeddedServer | None
+    signer: Signer | None
 
 
 async def connect(temporal: Client | str | None, records: Records) -> Connection:
@@ -53,7 +55,9 @@ async def connect(temporal: Client | str | None, records: Records) -> Connection
         options = {"target_host": server.address}
     try:
         client, cluster = await _reach(temporal, options)
-        return Connection(with_store_codec(client, records.blobs), cluster, await _is_indexed(client), server)
+        signer = await find_signer(records, cluster, embedded=server is not None)
+        indexed = await _is_indexed(client)
+        return Connection(with_store_codec(client, records.blobs, signer), cluster, indexed, server, signer)
     except BaseException:
         if server:
             await server.leave()

@@ -7,6 +7,7 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
+from ..activities.delivery import forged
 from ..activities.workbench import Services
 from ..domain.change import Change
 from ..domain.errors import RowanError, RuntimeClosed, StoreUnavailable, TemporalUnavailable
@@ -40,6 +41,8 @@ def host_activities(services: Services) -> list[Callable[..., Any]]:
 def _define(name: str, handler: Callable[[HostRequest], Awaitable[HostReply]]) -> Callable[..., Any]:
     @activity.defn(name=name)
     async def deliver(raw: RawValue) -> RawValue:
+        if payloads.is_forged(raw, payloads.request_for(activity.info().workflow_id or "", name)):
+            raise forged()
         try:
             reply = await handler(payloads.unpack(HostRequest, raw))
         except RowanError as error:

@@ -14,10 +14,10 @@ from temporalio.bridge.proto.workflow_completion import WorkflowActivationComple
 from temporalio.converter import SerializationContext
 from temporalio.worker import WorkflowInstance, WorkflowInstanceDetails, WorkflowRunner
 
+from ..activities.workbench import Services
 from ..domain.runs import CodeRef
 from ..domain.steps import WORKFLOW
-from ..resources.registry import Registry
-from ..workflows.code import CODE, CODE_AHEAD
+from ..workflows import externs
 from ..workflows.stepping import DIVERGED
 
 OnStuck = Callable[[str, str], None]
@@ -27,7 +27,7 @@ OnStuck = Callable[[str, str], None]
 @dataclasses.dataclass(frozen=True)
 class RunRunner(WorkflowRunner):
     inner: WorkflowRunner
-    registry: Registry
+    services: Services
     on_stuck: OnStuck
     codeless: set[str] = dataclasses.field(default_factory=set)
     """The executions in memory that have run none of the host's code, and will not in their next activation."""
@@ -44,15 +44,22 @@ class RunRunner(WorkflowRunner):
         if det.info.workflow_type != WORKFLOW:
             return self.inner.create_instance(det)
         self.codeless.add(det.info.run_id)
-        unlist = functools.partial(self.codeless.discard, det.info.run_id)
-        externs: dict[str, Any] = {**det.extern_functions, CODE: self._find, CODE_AHEAD: unlist}
+        signer = self.services.signer
+        worker = externs.Worker(
+            find_code=self._find,
+            expect_code=functools.partial(self.codeless.discard, det.info.run_id),
+            redact=self.services.credentials.redact,
+            accepts_unsigned=signer is not None and signer.has_unsigned_history(det.info.workflow_id),
+        )
+        functions = {**det.extern_functions, externs.NAME: lambda: worker}
         # A host that fails its workflows on any exception must not thereby fail a Run that is only blocked.
-        details = dataclasses.replace(det, extern_functions=externs, worker_level_failure_exception_types=[])
+        details = dataclasses.replace(det, extern_functions=functions, worker_level_failure_exception_types=[])
         return cast(WorkflowInstance, _Watched(self.inner.create_instance(details), det.info.workflow_id, self))
 
     def _find(self, ref: CodeRef) -> Callable[[Any], Awaitable[Any]] | str:
-        phase = self.registry.phase(ref.source_id, ref.name, ref.revision, ref.fingerprint)
-        return (phase and phase.run) or self.registry.lacks(ref) or "The phase's code was being loaded."
+        registry = self.services.registry
+        phase = registry.phase(ref.source_id, ref.name, ref.revision, ref.fingerprint)
+        return (phase and phase.run) or registry.lacks(ref) or "The phase's code was being loaded."
 
 
 class _Watched:

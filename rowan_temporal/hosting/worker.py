@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
+from collections.abc import Coroutine
 from datetime import timedelta
 from typing import Any
 
@@ -10,11 +12,13 @@ from pydantic import Field
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from ..activities.confirming import confirm_running
 from ..activities.delivery import activities
 from ..activities.workbench import Services, Workbench
 from ..domain.boundaries import failed
 from ..domain.change import Change
 from ..domain.records import Strict
+from ..domain.runs import RunRecord
 from ..workflows.code import STALLED
 from ..workflows.run import RunWorkflow
 from .activations import Activations
@@ -29,6 +33,8 @@ TASKS_AT_ONCE = 16
 """Workflow tasks. A worker that takes more accepts activities faster than it starts them, and they time out in its
 queue. Under `local` placement a task lasts as long as its model calls, so the limit does not apply."""
 RELEASE_EVERY = 60
+CONFIRM_IN_OUTBOX_SECONDS = 3
+"""Less than a step allows, since other Runs wait behind this one."""
 COMMIT_SECONDS = 4
 """After the grace period, how long stopped tools have to record that."""
 
@@ -40,6 +46,28 @@ class WorkerOptions(Strict):
     """How many workflows stay in memory. Any other is replayed from its history when it next moves."""
     grace: float = Field(default=10, ge=0)
     """For how many seconds `close()` lets running tools finish."""
+
+
+class _Duties:
+    """What this worker does for the dispatcher."""
+
+    def __init__(self, bench: Workbench) -> None:
+        self.task_queue = bench.task_queue
+        self._bench = bench
+
+    def lacks(self, run: RunRecord) -> str | None:
+        return self._bench.lacks(run)
+
+    async def wrap_up(self, run: RunRecord) -> None:
+        await self._bench.wrap_up(run)
+
+    async def confirm_running(self, run: RunRecord) -> None:
+        await confirm_running(self._bench, run, CONFIRM_IN_OUTBOX_SECONDS)
+
+
+def _detached(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    """A task without the caller's context variables, which may be those of one tenant's request."""
+    return asyncio.create_task(work, context=contextvars.Context())
 
 
 class Executor:
@@ -63,7 +91,7 @@ class Executor:
             "activities": [*activities(self._bench), *host_activities(self._services)],
             "unsandboxed_workflow_runner": RunRunner(
                 runner or UnsandboxedWorkflowRunner(),
-                self._services.registry,
+                self._services,
                 self._on_stuck,
                 self._activations.codeless,
                 wants_context(client.data_converter),
@@ -74,7 +102,7 @@ class Executor:
         """Unless it `polls`, the host's own `Worker` has the registrations."""
         services, options = self._services, self._options
         await self._bench.lease.start()
-        services.dispatcher.executor = self._bench
+        services.dispatcher.executor = _Duties(self._bench)
         services.registry.on_load = services.dispatcher.retry_held
         if runtime := self._client.service_client.config.runtime:
             services.records.runs.on_commit.append(Metrics(runtime.metric_meter).count)
@@ -95,8 +123,10 @@ class Executor:
                 max_heartbeat_throttle_interval=timedelta(seconds=1.5),
                 graceful_shutdown_timeout=timedelta(seconds=options.grace + COMMIT_SECONDS),
             )
-            self._polling = asyncio.create_task(self._worker.run())
-        self._chores = [asyncio.create_task(services.dispatcher.serve()), asyncio.create_task(self._release_code())]
+            self._polling = _detached(self._worker.run())
+        else:
+            self._bench.inherited = contextvars.copy_context()
+        self._chores = [_detached(services.dispatcher.serve()), _detached(self._release_code())]
 
     async def stop(self, grace: float | None = None) -> None:
         bench, shutdown = self._bench, self._bench.shutdown
@@ -140,7 +170,7 @@ class Executor:
                 return False  # This worker was frozen, and another has long since moved the Run on.
             if reason == STALLED == change.run.blocked_on:  # Once may be a busy machine.
                 change.finish(failed("execution_failed", reason))
-            change.block(self._bench.credentials.redact(reason[:1000]))
+            change.block(self._bench.credentials.redact(reason)[:1000])
             return change.run.finished
 
         if await self._services.records.runs.change(run_id, edit):

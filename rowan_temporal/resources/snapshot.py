@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Generic, TypeVar
 
-from ..domain.config import AgentConfig, ModelConfig
+from ..domain.config import EVERY_EFFECT, AgentConfig, ModelConfig
 from ..domain.errors import InvalidArgument
 from ..domain.records import parse
 from ..domain.resources import AgentDefinition, Phase, PhaseSelection, Skill, ToolSpec
@@ -76,6 +76,11 @@ class Snapshot:
             self._views[phase_name, routes] = PhaseView(tools, skills, system, offered)
         return self._views[phase_name, routes]
 
+    def needs_approval(self, spec: ToolSpec, *, delegates: bool) -> bool:
+        """Starting a sub-agent has no effect of its own: each of that one's calls is judged in its turn."""
+        has_effect = not (spec.read_only or delegates)
+        return spec.name.lower() in self._approve or (has_effect and EVERY_EFFECT in self._approve)
+
     def model_for(self, phase_name: str, model: ModelConfig) -> ModelConfig:
         """A phase's model keeps the Agent's server and key, unless it names another provider."""
         wanted = self.phases[phase_name].resource.model
@@ -130,8 +135,8 @@ class Snapshot:
         if allowed is not None:
             self.tools = {name: tool for name, tool in self.tools.items() if name in (*allowed, *self.delegates)}
         known = {name.lower() for name in (*core, *hosted, *self.definitions, *self.delegates, "delegate")}
-        self.approve = {name.lower() for name in self.config.approve}
-        if unknown := sorted(self.approve - known):
+        self._approve = {name.lower() for name in self.config.approve}
+        if unknown := sorted(self._approve - known - {EVERY_EFFECT}):
             raise Unresolvable(f"`approve` names {unknown[0]!r}, which is no known tool. Fix the name.")
 
     def _choose_phases(self, selection: PhaseSelection) -> None:

@@ -32,8 +32,9 @@ def lock_agent(connection: sa.Connection, agent_id: str) -> AgentRecord:
     return found(connection.execute(LOCK, {"agent": agent_id}).all(), agent_id)
 
 
-def insert_agent(connection: sa.Connection, agent: AgentRecord) -> None:
-    row = {"id": agent.id, "parent_id": agent.parent_id, "record": agent.model_dump_json(exclude_defaults=True)}
+def insert_agent(connection: sa.Connection, agent: AgentRecord, family: str | None = None) -> None:
+    record = agent.model_dump_json(exclude_defaults=True)
+    row = {"id": agent.id, "parent_id": agent.parent_id, "family": family, "record": record}
     insert_labelled(connection, agents, row, {} if agent.parent_id else agent.metadata)
 
 

@@ -81,7 +81,7 @@ def _event(row: Row, body: dict[str, Any], said: dict[str, Message]) -> Durable 
             body["message"] = said[body["message"]]
         elif kind == "tool_state_changed":
             args = next(call.args for call in said[body["call"]].tool_calls if call.id == body["id"])
-            result = result_of(said[body["reply"]]) if "reply" in body else None
+            result = result_of(said[body["reply"]]) if "reply" in body else body.get("result")
             body = {"tool_call": {**body, "args": args, "result": result}}
     except KeyError:  # Its Agent was deleted between the two reads.
         return None

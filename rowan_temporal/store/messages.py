@@ -7,10 +7,11 @@ import sqlalchemy as sa
 
 from ..domain.calls import ToolResult
 from ..domain.lru import Lru
-from ..domain.messages import Message, ToolResultPart
+from ..domain.messages import Message, ToolCallPart, ToolResultPart
+from ..domain.runs import OpenCall
 from ..domain.values import as_text
 from .database import Database
-from .schema import messages
+from .schema import agents, messages
 
 _BY_IDS = sa.select(messages.c.id, messages.c.record).where(messages.c.id.in_(sa.bindparam("ids", expanding=True)))
 _OF_BRANCH = (messages.c.agent_id == sa.bindparam("agent"), messages.c.branch == sa.bindparam("branch"))
@@ -52,6 +53,10 @@ class Messages:
     async def get(self, message_id: str) -> Message:
         return (await self.by_ids([message_id]))[message_id]
 
+    async def call(self, call: OpenCall) -> ToolCallPart:
+        """The call with its arguments."""
+        return next(part for part in (await self.get(call.message_id)).tool_calls if part.id == call.id)
+
     async def by_ids(self, ids: Collection[str]) -> dict[str, Message]:
         found = {message_id: record for message_id in ids if (record := self._recent.get(message_id))}
         if missing := [message_id for message_id in ids if message_id not in found]:
@@ -67,6 +72,13 @@ class Messages:
             sa.select(messages.c.record).where(messages.c.agent_id == agent_id, messages.c.call_id == call_id)
         )
         return as_text(result_of(Message.model_validate_json(rows[0].record)).content) if rows else None
+
+    async def has_redacted(self, owner: str) -> bool:
+        """Whether this Agent, or one of its sub-agents, was ever given a result with a credential taken out."""
+        readers = sa.select(agents.c.id).where((agents.c.id == owner) | (agents.c.parent_id == owner))
+        marked = (messages.c.call_id.is_not(None), messages.c.record.contains('"redacted":true'))
+        query = sa.select(messages.c.id).where(messages.c.agent_id.in_(readers), *marked).limit(1)
+        return bool(await self._db.read(query))
 
     async def covered(self, agent_id: str) -> int:
         """Up to which `seq` the main conversation has been summarised."""

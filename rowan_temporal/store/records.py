@@ -9,12 +9,14 @@ from .backend import Store
 from .blobs import Blobs
 from .database import Database
 from .events import Events
+from .holds import Holds
 from .keys import Keys
 from .messages import Messages
 from .outbox import Outbox
 from .postgres import PostgresStore
 from .retention import Retention
 from .runs import Runs
+from .settings import Settings
 from .sources import Sources
 from .sqlite import SqliteStore
 
@@ -39,9 +41,11 @@ class Records:
         self.blobs = Blobs(db)
         self.messages = Messages(db)
         self.agents = Agents(db, keys, self.blobs)
-        self.runs = Runs(db, keys, self.messages)
+        self.holds = Holds(db)
+        self.runs = Runs(db, keys, self.messages, self.holds)
         self.events = Events(db, self.messages)
         self.outbox = Outbox(db)
+        self.settings = Settings(db)
         self.sources = Sources(db, self.blobs)
         self.retention = Retention(db, keys)
 

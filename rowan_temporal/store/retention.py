@@ -12,9 +12,10 @@ from ..domain.runs import AgentRecord, RunRecord
 from ..domain.values import new_id
 from .agents import insert_agent, lock_agent
 from .database import Database
+from .holds import drop_holds, family_of
 from .keys import Key, Keys
 from .messages import message_row
-from .schema import agents, blobs, consumers, journal, keys, labels, messages, runs, state
+from .schema import agents, blobs, consumers, holds, journal, keys, labels, messages, runs, state
 
 BATCH = 200
 
@@ -34,7 +35,7 @@ class Retention:
             lock_agent(connection, source_id)
             if first := self._keys.claim(connection, key, fork.id):
                 return str(first.owner)
-            insert_agent(connection, fork)
+            insert_agent(connection, fork, family_of(connection, source_id))
             connection.execute(blobs.insert().from_select(list(blobs.c), config))
             if rows:
                 connection.execute(messages.insert(), rows)
@@ -44,17 +45,20 @@ class Retention:
 
     async def delete_agent(self, agent_id: str) -> list[str]:
         """Its sub-agents go with it. The ids of all that were deleted."""
-        family = sa.select(agents.c.id).where((agents.c.id == agent_id) | (agents.c.parent_id == agent_id))
-        owned = sa.select(runs.c.id).where(runs.c.agent_id.in_(family))
+        doomed = sa.select(agents.c.id).where((agents.c.id == agent_id) | (agents.c.parent_id == agent_id))
+        owned = sa.select(runs.c.id).where(runs.c.agent_id.in_(doomed))
 
         def work(connection: sa.Connection) -> list[str]:
             if (lock_agent(connection, agent_id)).parent_id:
                 raise InvalidArgument(f"{agent_id} is a sub-agent. It is deleted along with its parent.")
             if busy := connection.scalar(owned.where(runs.c.finished_at.is_(None)).limit(1)):
                 raise RunStateConflict(f"Run {busy} is unfinished. Wait for it or cancel it, then delete its Agent.")
-            deleted = list(connection.scalars(family))
+            deleted, family = list(connection.scalars(doomed)), family_of(connection, agent_id)
+            # Nothing would be left to lift the hold that waits for one of these sub-agents to stop.
+            connection.execute(holds.delete().where(holds.c.call_id.in_(owned.correlate(None))))
             _erase_runs(connection, owned.correlate(None))
-            _erase_agents(connection, family.correlate(None))
+            _erase_agents(connection, doomed.correlate(None))
+            drop_holds(connection, agent_id, family)
             return deleted
 
         deleted = await self._db.transact(work)

@@ -13,12 +13,13 @@ from pydantic_core import from_json, to_json
 from ..domain.change import Change
 from ..domain.errors import InvalidArgument, RunNotFound, TemporalUnavailable
 from ..domain.lru import Lru
-from ..domain.runs import REDELIVER_AFTER, AgentRecord, RunRecord
+from ..domain.runs import REDELIVER_AFTER, AgentRecord, OpenCall, RunRecord
 from ..domain.values import now
 from ..domain.views import Page, RunSnapshot
 from .agents import LOCK, found, insert_agent, lock_agent
 from .backend import Work
 from .database import Database, Row
+from .holds import Holds
 from .keys import Key, Keys
 from .listing import insert_labelled, read_page
 from .messages import Messages, message_row
@@ -61,6 +62,17 @@ class Stored(NamedTuple):
         return run
 
 
+class _Columns(NamedTuple):
+    """What the indexed columns say of a Run. They are written only when they change."""
+
+    state: str
+    unresolved: bool
+
+    @classmethod
+    def of(cls, run: RunRecord) -> "_Columns":
+        return cls(run.state, bool(run.unresolved))
+
+
 class Admission(NamedTuple):
     run_id: str
     agent: AgentRecord
@@ -68,8 +80,8 @@ class Admission(NamedTuple):
 
 
 class Runs:
-    def __init__(self, db: Database, keys: Keys, messages: Messages) -> None:
-        self._db, self._keys, self._messages = db, keys, messages
+    def __init__(self, db: Database, keys: Keys, messages: Messages, holds: Holds) -> None:
+        self._db, self._keys, self._messages, self._holds = db, keys, messages, holds
         self._cache: Lru[str, Stored] = Lru(16 << 20)
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self.on_commit: list[Callable[[Change], None]] = []
@@ -140,19 +152,30 @@ class Runs:
                 # Only a write proves that a cached copy was current, so any other outcome is decided again.
                 current, cached = cached is None, None
                 run = stored.parse()
-                state, change = run.state, Change(run, now(), known)
+                columns, change = _Columns.of(run), Change(run, now(), known)
                 try:
                     result = edit(change)
                 except Exception:
                     if current:
                         raise
                     continue
-                if await self._commit(change, stored, run.state != state, also) if change.entries else current:
+                if await self._commit(change, stored, columns, also) if change.entries else current:
                     return result
         raise RuntimeError(f"Run {run_id} could not be changed in {MAX_CONFLICTS} tries")
 
-    async def _commit(self, change: Change, before: Stored, moved: bool, also: Work | None) -> bool:
+    async def change_call(self, run_id: str, seen: OpenCall, edit: Callable[[Change, OpenCall], object]) -> None:
+        """Edit a tool call, provided that it is still as the caller saw it."""
+
+        def if_unchanged(change: Change) -> None:
+            if (call := change.run.calls.get(seen.id)) and call == seen:
+                edit(change, call)
+
+        await self.change(run_id, if_unchanged)
+
+    async def _commit(self, change: Change, before: Stored, columns: _Columns, also: Work | None) -> bool:
         run = change.run
+        moved, doubts_changed = run.state != columns.state, bool(run.unresolved) != columns.unresolved
+        holds_changed = bool(change.holds or change.lifted or change.findings)
         stored = Stored(run.version, _record(run), before.metadata)
         row = {"run": run.id, "version": run.version, "record": stored.record, "next": run.due(change.now)}
         if run.finished:
@@ -163,15 +186,22 @@ class Runs:
         def prepare(connection: sa.Connection) -> None:
             (also or functools.partial(lock_agent, agent_id=run.agent_id))(connection)
 
-        def promote(connection: sa.Connection) -> Any:
-            return connection.scalar(_PROMOTE, {"agent": run.agent_id, "due": change.now + REDELIVER_AFTER})
+        def conclude(connection: sa.Connection) -> Any:
+            """The id of the Run that is now the head of the queue, if that has changed."""
+            if doubts_changed:
+                connection.execute(_BY_ID, {"run": run.id, "unresolved": bool(run.unresolved) or None})
+            if holds_changed:
+                self._holds.apply(change, connection)
+            if change.finishes:
+                return connection.scalar(_PROMOTE, {"agent": run.agent_id, "due": change.now + REDELIVER_AFTER})
+            return None
 
         said = [message_row(run.agent_id, message) for message in change.messages]
         try:
             head = await self._db.write(
                 {_APPEND: _entries(change), _SAY: said, update: [row]},
                 before=prepare if also or change.finishes else None,
-                after=promote if change.finishes else None,
+                after=conclude if change.finishes or doubts_changed or holds_changed else None,
             )
         except sa.exc.IntegrityError:
             return False
@@ -208,11 +238,17 @@ class Runs:
         rows = await self._db.read(oldest)
         return RunRecord.model_validate_json(rows[0].record).created_at if rows else now()
 
+    async def unsettled(self) -> dict[str, str]:
+        """By id, the state of each Run that is unfinished, or whose workflow may still be open."""
+        query = sa.select(runs.c.id, runs.c.state).where(runs.c.finished_at.is_(None) | runs.c.due.is_not(None))
+        return {row.id: row.state for row in await self._db.read(query)}
+
     async def page(
         self,
         *,
         agent_id: str | None,
         states: Sequence[str] | None,
+        unresolved: bool | None,
         prefix: str | None,
         metadata: Mapping[str, Any],
         after: str | None,
@@ -224,6 +260,8 @@ class Runs:
             filters.append(runs.c.agent_id == agent_id)
         if states is not None:
             filters.append(runs.c.state.in_(states))
+        if unresolved is not None:
+            filters.append(runs.c.unresolved.is_not(None) if unresolved else runs.c.unresolved.is_(None))
         if prefix is not None:
             filters += [runs.c.id.between(prefix, prefix + "g"), runs.c.id.startswith(prefix, autoescape=True)]
         rows, following = await read_page(self._db, runs, filters, metadata, after, limit, newest_first)

@@ -27,7 +27,10 @@ agents = sa.Table(
     _text("id"),
     sa.Column("parent_id", sa.Text),
     _text("record"),
+    # For a fork: the Agent from which its line of forks began. They share their holds.
+    sa.Column("family", sa.Text),
     sa.Index("rowan_agents_id", "id", unique=True),
+    _partial("rowan_agents_family", "family", where="family IS NOT NULL"),
     _partial("rowan_agents_parent", "parent_id", where="parent_id IS NOT NULL"),
     sqlite_autoincrement=True,
 )
@@ -45,6 +48,9 @@ runs = sa.Table(
     sa.Column("finished_at", sa.Double),
     _text("record"),
     _text("metadata"),
+    # True while it has an unresolved call, and otherwise null.
+    sa.Column("unresolved", sa.Boolean),
+    _partial("rowan_runs_unresolved", "number", where="unresolved IS NOT NULL"),
     sa.Index("rowan_runs_agent", "agent_id", "number"),
     sa.Index("rowan_runs_state", "state", "number"),
     _partial("rowan_runs_queue", "agent_id", "number", where="finished_at IS NULL"),
@@ -83,6 +89,19 @@ messages = sa.Table(
     _text("record"),
     sa.Index("rowan_messages_agent", "agent_id", "seq", unique=True),
     _partial("rowan_messages_summary", "agent_id", "covers", where="covers IS NOT NULL"),
+)
+
+# `scope` is a family, or one Agent whose model has yet to hear that the call took effect.
+holds = sa.Table(
+    "rowan_holds",
+    metadata,
+    _text("call_id", key=True),
+    _text("scope", key=True),
+    _text("tool"),
+    _text("cause"),
+    _text("record"),
+    sa.Index("rowan_holds_scope", "scope", "tool"),
+    sa.Index("rowan_holds_cause", "cause"),
 )
 
 # Immutable values: an Agent's configurations, a Run's large payloads, the contents of sources.

@@ -33,6 +33,6 @@ def model() -> Iterator[ScriptedModel]:
 
 @pytest_asyncio.fixture
 async def runtime(temporal_server: TemporalServer, store: Store) -> AsyncIterator[AgentRuntime]:
-    """As on a cluster, an Agent gets the core tools only if it has a `cwd`."""
+    """An Agent gets the core tools only if it has a `cwd`."""
     async with await AgentRuntime.init(store=store, temporal=temporal_server.address, worker={"grace": 1}) as opened:
         yield opened

@@ -29,6 +29,7 @@ class Options(TypedDict, total=False):
     timeout: float | timedelta
     task_queue: str | None
     present: Callable[..., Any] | None
+    confirm: Callable[[dict[str, Any], ToolContext], Any] | None
 
 
 class FunctionTool(Tool, Generic[P, R]):

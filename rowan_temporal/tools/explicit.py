@@ -44,6 +44,7 @@ class Tool:
         timeout: float | timedelta = DEFAULT_TIMEOUT,
         task_queue: str | None = None,
         present: Callable[..., Any] | None = None,
+        confirm: Callable[[dict[str, Any], ToolContext], Any] | None = None,
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(rf"[A-Za-z0-9_-]{{1,{MAX_NAME_CHARS}}}", name):
             raise InvalidArgument(
@@ -58,6 +59,7 @@ class Tool:
             "parameters": self._schema(parameters),
             "read_only": read_only,
             "idempotent": idempotent,
+            "confirms": confirm is not None,
             "quick": quick,
             "timeout": checked_seconds(timeout, f"timeout of tool {name}"),
             "task_queue": task_queue,
@@ -68,6 +70,11 @@ class Tool:
             raise InvalidArgument(f"execute of tool {name} must take (args, ctx). For named arguments, use @tool.")
         self.execute = execute
         self.present = None if present is None else _presenter(present, f"present of tool {name}")
+        if confirm is not None:
+            check_function(confirm, f"confirm of tool {name}")
+            if _arity(confirm, 2) != 2:
+                raise InvalidArgument(f"confirm of tool {name} must take (args, ctx).")
+        self.confirm = confirm
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
@@ -84,6 +91,15 @@ class Tool:
         except ToolError as error:
             value = ToolResult(ok=False, content=str(error) or f"{self.name} failed.")
         return _result(value)
+
+    async def confirmed(self, args: dict[str, Any], ctx: ToolContext) -> ToolResult | None:
+        """The call's result, if `confirm` finds its effect. Finding nothing proves nothing, so that is `None`."""
+        found = None if self.confirm is None else await call(self.confirm, copy.deepcopy(args), ctx)
+        if not found:
+            return None
+        result = _result(found)
+        is_empty = not (isinstance(found, ToolResult) or result.content or result.images)  # An iterator, say.
+        return result if result.ok and not is_empty else None
 
     def _schema(self, parameters: dict[str, Any] | None) -> dict[str, Any]:
         what = f"parameters of tool {self.name}"

@@ -1,34 +1,24 @@
 """A code phase: the host's own function, run as workflow code."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+import traceback
+from typing import Any
 
 from temporalio import workflow
 
 from ..domain.boundaries import Failure
-from ..domain.interactions import Suspension
+from ..domain.interactions import SECRET_CHECKPOINT, Suspension
 from ..domain.position import Strand
 from ..domain.records import parse
 from ..domain.routing import bad_route
-from ..domain.runs import CodeRef
 from ..domain.steps import Ask, Decision, Enter, Entered, PhaseEnd, PhaseOutput, Waiting
 from ..domain.values import checked_json, clean
-from . import display
+from . import display, externs
 from .context import PhaseContext
 from .guard import no_io
 from .visit import PhaseFailed, Visit
 
-CODE = "rowan_code"
-CODE_AHEAD = "rowan_code_ahead"
-"""The worker's extern function that hears, a step in advance, that the host's own code will run."""
 STALLED = "A code phase ran for two seconds without awaiting. Put slow work in a tool, and use ctx.call_tool()."
-
-
-class CodeFinder(Protocol):
-    """The worker's extern function: a phase's code, or why it does not have it."""
-
-    def __call__(self, ref: CodeRef) -> Callable[[Any], Awaitable[Any]] | str: ...
 
 
 async def run_code(visit: Visit, entered: Entered | None) -> None:
@@ -46,6 +36,8 @@ async def run_code(visit: Visit, entered: Entered | None) -> None:
         try:
             strand.end = _ending(visit, await _call(visit, entered))
         except Suspension as suspension:
+            if externs.worker().redact(suspension.checkpoint) != suspension.checkpoint:
+                raise _failed(strand.phase, SECRET_CHECKPOINT) from None
             strand.checkpoint = suspension.checkpoint
             waiting = await visit.step(Ask(**visit.where, requests=suspension.requests, suspends=True), "suspend")
             assert isinstance(waiting, Waiting)
@@ -55,7 +47,7 @@ async def run_code(visit: Visit, entered: Entered | None) -> None:
 async def enter(visit: Visit, **fields: Any) -> Entered:
     strand = visit.strand
     if visit.stage.plan.has_code(strand.phase):
-        workflow.extern_functions()[CODE_AHEAD]()
+        externs.worker().expect_code()
     left: dict[str, Any] = {} if fields.get("resumes") else {"after": strand.after}
     request = Enter(**visit.where, payload=strand.payload, brief=strand.brief, joined=strand.joined, **left, **fields)
     entered = await visit.step(request, display.label("enter", strand.phase))
@@ -77,8 +69,7 @@ async def summarise(outer: Visit, budget: int | None) -> str:
 async def _call(visit: Visit, entered: Entered) -> Any:
     assert entered.ref and entered.code
     stage, name = visit.stage, visit.strand.phase
-    finder: CodeFinder = workflow.extern_functions()[CODE]
-    function = finder(entered.ref)
+    function = externs.worker().find_code(entered.ref)
     if isinstance(function, str):
         await stage.stepper.block(function)
     stage.in_code.append(name)
@@ -86,12 +77,15 @@ async def _call(visit: Visit, entered: Entered) -> Any:
         try:
             with no_io():
                 outcome = await function(PhaseContext(visit, entered.code))
-        except (PhaseFailed, Suspension) as error:
+        except PhaseFailed as error:
+            message = externs.worker().redact(error.failure.message)
+            outcome = PhaseFailed(error.failure.model_copy(update={"message": message}))
+        except Suspension as error:
             outcome = error
         except (Exception, SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 raise
-            workflow.logger.warning("Phase %r raised.", name, exc_info=True)
+            workflow.logger.warning("Phase %r raised.\n%s", name, externs.worker().redact(traceback.format_exc()))
             outcome = _failed(name, _describe(error))
         except BaseException as error:
             if type(error).__name__ == "_InterruptDeadlockError":  # The SDK has given up on this workflow task.
@@ -124,7 +118,8 @@ def _ending(visit: Visit, returned: Any) -> PhaseEnd:
 
 def _describe(error: BaseException) -> str:
     cause = f" ({error.__cause__})" if error.__cause__ else ""
-    return clean(f"{type(error).__name__}: {error}{cause}"[:2000])
+    text: str = externs.worker().redact(f"{type(error).__name__}: {error}{cause}")
+    return clean(text[:2000])
 
 
 def _failed(phase: str, why: str) -> PhaseFailed:

@@ -49,6 +49,9 @@ def show(labels: Labels, state: str, phase: str, questions: Mapping[str, str], r
         # Escaped, so that it can be pasted whatever the id holds.
         example = json.dumps({"interaction_id": shown[0][0], "input": True}).replace("`", "\\u0060")
         lines.append(f"To answer, send the signal `{ANSWER_SIGNAL}` with `{example}`")
+        lines.append(
+            f"The embedded server also needs the `code` that `rowan show {workflow.info().workflow_id}` gives."
+        )
     lines += [f"Refused answer: {literal(reason, 300)}" for reason in refused]
     workflow.set_current_details("\n\n".join(lines))
     if labels.indexed:

@@ -51,7 +51,7 @@ async def run_agent(
         try:
             raw = await workflow.execute_activity(
                 activity,
-                payloads.pack(request, None),
+                payloads.pack(request, None, payloads.request_for(workflow.info().workflow_id, activity)),
                 result_type=RawValue,
                 task_queue=task_queue,
                 summary=request.run_id or display.label("Run on", request.agent_id),

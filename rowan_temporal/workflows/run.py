@@ -15,7 +15,7 @@ from ..domain.routing import advance
 from ..domain.steps import Began, Begin, Ended, Finish, Leave, PhaseEnd, Replied
 from ..domain.values import clean
 from ..domain.views import RunStatus
-from . import code, display, payloads
+from . import code, display, externs, payloads
 from .desk import Desk
 from .markdown import run_markdown
 from .stepping import Stepper
@@ -33,13 +33,15 @@ class RunWorkflow:
     @workflow.init
     def __init__(self, raw: RawValue) -> None:
         self._position = payloads.unpack(Position, raw)
-        self._stepper = Stepper()
+        self._stepper = Stepper(self._position)
         self._desk = Desk(self._stepper, self._show)
         self._final: RunState | None = None
 
     @workflow.run
     async def run(self, raw: RawValue) -> dict[str, str]:
         stepper = self._stepper
+        if payloads.is_forged(raw, payloads.start_of(stepper.run_id)) and not externs.worker().accepts_unsigned:
+            raise ApplicationError("Only the store's own processes may start a Run.", type="Forged", non_retryable=True)
         phases, desk = asyncio.create_task(self._go_through_phases()), asyncio.create_task(self._desk.serve())
         try:
             await workflow.wait_condition(
@@ -67,10 +69,10 @@ class RunWorkflow:
 
     @workflow.signal(name=steps.ANSWER_SIGNAL)
     def respond_interaction(
-        self, answer: Any = None, input: Any = None, cancel: Any = False, reason: Any = None
+        self, answer: Any = None, input: Any = None, cancel: Any = False, reason: Any = None, code: Any = None
     ) -> None:
         """Answer a question: {"interaction_id": "…", "input": …}, or "cancel": true with a "reason"."""
-        given = {"interaction_id": answer, "input": input, "cancel": cancel, "reason": reason}
+        given = {"interaction_id": answer, "input": input, "cancel": cancel, "reason": reason, "code": code}
         self._desk.hear(answer if isinstance(answer, dict) else given)
 
     @workflow.signal(name=steps.WAKE_SIGNAL)
@@ -175,7 +177,7 @@ class RunWorkflow:
             return ended
         await workflow.wait_condition(lambda: self._desk.quiet or self._stepper.halted)
         if not self._stepper.halted:
-            workflow.continue_as_new(payloads.pack(self._position, self._stepper.run_id))
+            workflow.continue_as_new(payloads.pack_position(self._position, self._stepper.run_id))
         return Finish()
 
     async def _wind_down(self, phases: asyncio.Task[Any], *, patiently: bool) -> None:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, NoReturn
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 
-from ..domain.steps import Halted, Receipt, Request, Reschedule, Result
+from ..domain.position import Position
+from ..domain.steps import Ask, CallTool, Departed, Enter, Halted, Receipt, Request, Reschedule, Result, Synced
 from ..domain.values import digest
-from . import payloads
+from . import externs, payloads
 
 # A step ends itself, by a tool's own timeout for one. Temporal only has to notice a worker that is gone.
 HEARTBEAT_TIMEOUT = timedelta(seconds=8)
@@ -28,14 +29,16 @@ class Flight(NamedTuple):
 
 
 class Stepper:
-    def __init__(self) -> None:
+    def __init__(self, position: Position) -> None:
         self.run_id = workflow.info().workflow_id
         self.in_flight: dict[str, Flight] = {}
         self.recent: deque[dict[str, str]] = deque(maxlen=20)
         self.started = 0
         self.halted = False
         self.blocked: Blocked | None = None
+        self._position = position
         self._occurrences = Counter[str]()
+        self._syncs = 0
 
     def name(self, scope: str, *request: object) -> str:
         base = f"{scope}-{digest(*request)[:12]}"
@@ -71,8 +74,33 @@ class Stepper:
         raise AssertionError
 
     async def _fly(self, request: Request, step: str, summary: str, local: bool, task_queue: str | None) -> Result:
+        while True:
+            progress = self._progress()
+            result = await self._deliver(request, step, summary, local, task_queue)
+            if not isinstance(result, Departed):
+                break
+            await self._await_progress(progress)
+            if self.halted:
+                result = Halted()
+                break
+        del self.in_flight[step]
+        self.recent.append({"step": summary, "result": result.type, "at": workflow.now().isoformat()})
+        self.halted |= isinstance(result, Halted)
+        self._syncs += isinstance(result, Synced)
+        self._position.code_calls += isinstance(request, CallTool) and request.name is not None
+        return result
+
+    def _progress(self) -> tuple[int, int]:
+        return self._position.code_calls, self._syncs
+
+    async def _await_progress(self, since: tuple[int, int]) -> None:
+        """Another task of the phase may yet make the recorded calls, and a sync clears the Run's `blocked_on`."""
+        await workflow.wait_condition(lambda: self.halted or self._progress() != since)
+
+    async def _deliver(self, request: Request, step: str, summary: str, local: bool, task_queue: str | None) -> Result:
+        purpose = payloads.request_for(self.run_id, request.activity, step)
         options: dict[str, Any] = {
-            "arg": payloads.pack(request, self.run_id),
+            "arg": payloads.pack(self._as_sent(request), self.run_id, purpose),
             "result_type": RawValue,
             "activity_id": step,
             "summary": summary,
@@ -85,19 +113,28 @@ class Stepper:
         if isinstance(result, Reschedule):
             options |= {"task_queue": task_queue, "heartbeat_timeout": HEARTBEAT_TIMEOUT}
             result = await self._check(step, await workflow.execute_activity(request.activity, **options))
-        del self.in_flight[step]
-        self.recent.append({"step": summary, "result": result.type, "at": workflow.now().isoformat()})
-        self.halted |= isinstance(result, Halted)
         return result
+
+    def _as_sent(self, request: Request) -> Request:
+        """With what may differ when the workflow runs again, and so is no part of the step's id."""
+        if isinstance(request, CallTool | Enter) and self._position.code_calls:
+            return request.model_copy(update={"code_calls": self._position.code_calls})
+        if isinstance(request, Ask):
+            questions = [question.redacted(externs.worker().redact) for question in request.requests]
+            return request.model_copy(update={"requests": questions})
+        return request
 
     async def _check(self, step: str, raw: RawValue) -> Result:
         """Temporal's replay does not compare arguments, so an old answer could reach a different request."""
+        if payloads.is_forged(raw, payloads.receipt_for(self.run_id)) and not externs.worker().accepts_unsigned:
+            await self.block(FORGED)
         receipt = payloads.unpack(Receipt, raw)
         if receipt.step != step:
             await self.block(DIVERGED)
         return receipt.result
 
 
+FORGED = "A step's result in this Run's history was not signed with the store's key. Cancel the Run."
 DIVERGED = (
     "A code phase now makes other requests than it did before. Restore its old code and the Run resumes, "
     "or cancel the Run."

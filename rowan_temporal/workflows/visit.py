@@ -139,7 +139,7 @@ class Visit:
         try:
             child = await workflow.start_child_workflow(
                 steps.WORKFLOW,
-                payloads.pack(Position(labels=labels), spawned.run_id),
+                payloads.pack_position(Position(labels=labels), spawned.run_id),
                 id=spawned.run_id,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,  # The store cancels it.
