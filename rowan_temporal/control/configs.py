@@ -8,11 +8,13 @@ from ..domain.config import AgentConfig, ModelConfig
 from ..domain.errors import InvalidArgument
 from ..domain.lru import Lru
 from ..domain.records import parse
+from ..domain.secrecy import WITHHELD
 from ..domain.values import checked_json, checked_key, digest, dumps, new_id
 from ..store.blobs import Blobs, blob_row
 from .credentials import Credentials
 
-WITHHELD = "withheld"
+_SECRET_FIELDS = ("api_key", "headers", "base_url", "extra_body")
+"""The settings of a model that may hold a credential."""
 
 
 class ConfigProvider(Protocol):
@@ -54,15 +56,21 @@ def public_form(config: AgentConfig) -> dict[str, Any]:
         plain["model"]["api_key"] = WITHHELD
     if config.model and config.model.headers:
         plain["model"]["headers"] = dict.fromkeys(config.model.headers, WITHHELD)
+    if config.model:
+        plain["model"] |= config.model.withheld_fields
     return dict(checked_json(plain, "The configuration"))
 
 
 def content_hash(config: AgentConfig) -> str:
-    """Secrets do not count, nor whether they were given."""
-    plain = public_form(config)
-    for name in ("api_key", "headers"):
-        plain.get("model", {}).pop(name, None)
-    return digest(plain)
+    """`api_key` and `headers` do not count. All of `base_url` and `extra_body` does, as stored hashes depend on it."""
+    plain = config.model_dump(exclude_defaults=True, exclude={"model": {"api_key", "headers"}})
+    return digest(checked_json(plain, "The configuration"))
+
+
+def _lacks_secrets(stored: ModelConfig) -> bool:
+    """Whether a stored model has markers. One that was stored with a key in its URL is whole."""
+    in_body = bool(stored.extra_body) and WITHHELD in dumps(stored.extra_body)
+    return stored.api_key is not None or bool(stored.headers) or WITHHELD in (stored.base_url or "") or in_body
 
 
 class Configs:
@@ -76,8 +84,9 @@ class Configs:
         built_in = self._provider is None or type(self._provider) is InMemoryConfigProvider
         if thin and built_in and config.model and config.model.has_secrets:
             raise InvalidArgument(
-                "A thin client cannot pass model.api_key or model.headers, since no worker could get them. "
-                "Use model.api_key_env, or a ConfigProvider that the workers share."
+                "A thin client cannot pass model.api_key, model.headers, or a key in model.base_url or "
+                "model.extra_body, since no worker could get them. Use model.api_key_env, the provider's URL "
+                "variable, or a ConfigProvider that the workers share."
             )
         if self._provider is not None:
             return Filed(checked_key(await call(self._provider.put, config), "The ConfigProvider's token"), None)
@@ -119,14 +128,15 @@ class Configs:
 
     async def with_secrets(self, agent_id: str, token: str, model: ModelConfig) -> ModelConfig:
         held = self._held.get(agent_id, {}).get(token)
-        if held is None and model.has_secrets:
-            if self._provider is None:
-                raise ConfigMissing(
-                    "This worker lacks the Agent's literal model.api_key or headers. Repeat create_agent() or "
-                    "update_agent_config() here with the same idempotency_key, or use model.api_key_env."
-                )
+        if held is None and self._provider is None and _lacks_secrets(model):
+            raise ConfigMissing(
+                "This worker lacks the Agent's literal model.api_key or headers, or the key in its base_url or "
+                "extra_body. Repeat create_agent() or update_agent_config() here with the same idempotency_key, or "
+                "use model.api_key_env."
+            )
+        if held is None and self._provider is not None and model.has_secrets:
             held = await self.resolve(agent_id, token)
         if held and held.model:
-            model = model.model_copy(update={"api_key": held.model.api_key, "headers": held.model.headers})
+            model = model.model_copy(update={name: getattr(held.model, name) for name in _SECRET_FIELDS})
         self._credentials.learn(model)
         return model

@@ -1,5 +1,6 @@
 """An Agent's configuration."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -7,6 +8,7 @@ from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_v
 
 from .records import Strict
 from .resources import AgentDefinition, PathText
+from .secrecy import secrets_in, secrets_in_json, withhold_from_json, withhold_from_url
 
 Protocol = Literal["openai-responses", "openai-completions", "anthropic-messages"]
 Placement = Literal["auto", "regular", "local"]
@@ -64,9 +66,31 @@ class ModelConfig(Strict):
             raise ValueError("give api_key or api_key_env, not both")
         return self
 
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        yield from (dict(self) | self.withheld_fields).items()
+
+    @property
+    def withheld_fields(self) -> dict[str, Any]:
+        """`base_url` and `extra_body` as they may be stored and shown, if they hold a credential."""
+        public = {
+            "base_url": self.base_url and withhold_from_url(self.base_url),
+            "extra_body": withhold_from_json(self.extra_body),
+        }
+        return {name: value for name, value in public.items() if value != getattr(self, name)}
+
     @property
     def has_secrets(self) -> bool:
-        return self.api_key is not None or bool(self.headers)
+        """Whether some of it must stay out of the store."""
+        return self.api_key is not None or bool(self.headers) or bool(self.withheld_fields)
+
+    @property
+    def secrets(self) -> set[str]:
+        """The values in it that must be removed from other text."""
+        found = secrets_in_json(self.extra_body) | secrets_in("base_url", self.base_url or "")
+        for name, secret in [("api_key", self.api_key), *self.headers.items()]:
+            if secret is not None:
+                found |= secrets_in(name, secret.get_secret_value())
+        return found
 
 
 class Limits(Strict):

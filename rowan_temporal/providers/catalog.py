@@ -28,7 +28,7 @@ class Listing:
 def find(endpoint: Endpoint) -> Listing | None:
     """By the server's URL, else the provider's name, else the model's name alone, as behind a gateway."""
     if endpoint.row.priced:
-        for provider, url in ((None, endpoint.base_url), (endpoint.config.provider, None), (None, None)):
+        for provider, url in ((None, endpoint.address), (endpoint.config.provider, None), (None, None)):
             try:
                 return Listing(*get_snapshot().find_provider_model(endpoint.config.id, None, provider, url))
             except LookupError:

@@ -21,6 +21,8 @@ _LOOPBACK = {"all://localhost": None, "all://127.0.0.1": None}  # A proxy cannot
 request_headers: ContextVar[dict[str, str]] = ContextVar("request_headers")
 """The SDKs add credentials from the environment whatever the URL, and log their options. So they never see the real
 headers, and theirs are never sent."""
+request_query: ContextVar[str] = ContextVar("request_query")
+"""They log URLs too, so they never see the query, which may hold a key."""
 
 
 class Http(httpx2.AsyncClient):
@@ -42,7 +44,8 @@ class Http(httpx2.AsyncClient):
             auto_decompress=False,
             max_field_size=MAX_HEADER_BYTES,
         )
-        (url, proxy), patience = self._route(str(request.url)), request.extensions["patience"]
+        query, patience = request_query.get(), request.extensions["patience"]
+        url, proxy = self._route(f"{request.url}?{query}" if query else str(request.url))
         connecting = min(patience, CONNECT_TIMEOUT)
         # aiohttp would wait for ever on a server that reads nothing.
         async with asyncio.timeout(connecting + patience):
@@ -78,4 +81,4 @@ def _route(address: str) -> tuple[URL, str | None]:
     proxy = next((proxies[rule.pattern] for rule in sorted(map(URLPattern, proxies)) if rule.matches(target)), None)
     if proxy and proxy.lower().startswith("socks"):
         raise ModelError("config", "A SOCKS proxy cannot be used. Name an HTTP proxy in HTTPS_PROXY, or set NO_PROXY.")
-    return URL(address, encoded=True), proxy
+    return URL(str(target), encoded=True), proxy

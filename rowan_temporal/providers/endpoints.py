@@ -11,6 +11,7 @@ from types import MappingProxyType
 from ..domain.config import ModelConfig, Protocol
 from ..domain.errors import InvalidArgument
 from ..domain.records import parse
+from ..domain.secrecy import redact_error, secrets_in, withhold_from_url
 from ..domain.values import checked_json
 from .errors import MissingCredential
 from .table import PROVIDERS, ProviderRow
@@ -19,8 +20,6 @@ _NO_ROWS: Mapping[str, ProviderRow] = MappingProxyType({})
 _ANY_SERVER = ProviderRow(name="custom")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _OWN_FIELDS = {"messages", "input", "stream"}
-# Redacting a shorter value, such as the key "x" of a local server, would mangle ordinary text.
-_SHORTEST_SECRET = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,25 +39,17 @@ class Endpoint:
     def address(self) -> str:
         return self.base_url.partition("?")[0]
 
-    def url(self, path: str) -> str:
-        base, mark, query = self.base_url.partition("?")
-        return base.rstrip("/") + path + mark + query
-
     @property
-    def secrets(self) -> tuple[str, ...]:
-        """What to redact from tool results, longest first."""
-        return tuple(value for value in self._credentials() if len(value) >= _SHORTEST_SECRET)
+    def query(self) -> str:
+        """It may hold a key, so it is kept apart from the address, which is shown and logged."""
+        return self.base_url.partition("?")[2]
 
     def redact(self, text: str) -> str:
-        for value in self._credentials():
-            pattern = re.escape(value) if len(value) >= _SHORTEST_SECRET else rf"(?<![\w.]){re.escape(value)}(?!\w)"
-            text = re.sub(pattern, "[redacted]", text)
-        return text
-
-    def _credentials(self) -> list[str]:
-        values = {self.key or "", *self.headers.values()}
-        values |= {value.partition(" ")[2] for value in values if value.lower().startswith(("bearer ", "basic "))}
-        return sorted(filter(None, values), key=len, reverse=True)
+        """Remove this endpoint's credentials from an error's text."""
+        if self.query:
+            text = text.replace(f"?{self.query}", withhold_from_url(f"?{self.query}"))
+        settings = [("api_key", self.key or ""), ("base_url", self.base_url), *self.headers.items()]
+        return redact_error(text, self.config.secrets.union(*(secrets_in(name, value) for name, value in settings)))
 
 
 def check_model(config: ModelConfig, extra: Mapping[str, ProviderRow] = _NO_ROWS) -> None:
@@ -93,10 +84,10 @@ def resolve_endpoint(config: ModelConfig, extra: Mapping[str, ProviderRow] = _NO
         raise MissingCredential("This model needs the anthropic extra: pip install 'rowan-temporal[anthropic]'.")
 
     moved = _moved_url(row)
-    base_url = (config.base_url or moved or row.base_url or "").rstrip("/")
+    base_url = _trimmed(config.base_url or moved or row.base_url or "")
     if not base_url:
         raise MissingCredential(f"Set the variable {row.base_url_env} on the worker, or give model.base_url.")
-    own = base_url in (moved, (row.base_url or "").rstrip("/"))
+    own = base_url in (moved, _trimmed(row.base_url or ""))
 
     variable = config.api_key_env or (row.api_key_env if own else None)
     if config.api_key is not None:
@@ -114,15 +105,21 @@ def resolve_endpoint(config: ModelConfig, extra: Mapping[str, ProviderRow] = _NO
     return Endpoint(config, row, protocol, base_url, origin, key or None, setting, headers)
 
 
+def _trimmed(url: str) -> str:
+    """Without a slash at its end, unless that belongs to the query."""
+    return url if "?" in url else url.rstrip("/")
+
+
 def _moved_url(row: ProviderRow) -> str | None:
-    url = os.environ.get(row.base_url_env, "").strip().rstrip("/") if row.base_url_env else ""
+    url = os.environ.get(row.base_url_env, "").strip() if row.base_url_env else ""
     if not url:
         return None
     try:
         parse(ModelConfig, {"provider": row.name, "id": "any", "base_url": url}, f"variable {row.base_url_env}")
     except InvalidArgument as error:
         raise MissingCredential(error.message) from None
-    return url.removesuffix(row.base_path) + row.base_path
+    address, mark, query = url.partition("?")
+    return address.rstrip("/").removesuffix(row.base_path) + row.base_path + mark + query
 
 
 def _variable(name: str) -> str:

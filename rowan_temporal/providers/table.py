@@ -1,6 +1,6 @@
 """The providers that a `provider/id` string can name. Each is a row of data, not an adapter."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -8,6 +8,7 @@ from pydantic import Field
 
 from ..domain.config import Protocol
 from ..domain.records import Strict
+from ..domain.secrecy import withhold_from_url
 
 
 class ProviderRow(Strict):
@@ -35,6 +36,9 @@ class ProviderRow(Strict):
     """Fields that it demands on a tool call which another model made."""
     calling_message: dict[str, Any] = Field(default_factory=dict)
     """Defaults for fields that it demands on an assistant message with tool calls."""
+
+    def __repr_args__(self) -> Iterator[tuple[str, Any]]:
+        yield from (dict(self) | {"base_url": self.base_url and withhold_from_url(self.base_url)}).items()
 
 
 _ROWS = (

@@ -11,7 +11,7 @@ import aiohttp
 import httpx2
 
 from ..domain.values import MAX_MESSAGE_BYTES
-from .connections import CONNECT_TIMEOUT, Http, request_headers
+from .connections import CONNECT_TIMEOUT, Http, request_headers, request_query
 from .endpoints import Endpoint
 from .errors import ModelError, ServerError
 from .replies import Reader, loads
@@ -79,10 +79,12 @@ class Transport:
     async def exchange(self, endpoint: Endpoint, path: str, extra: dict[str, str], body: bytes, reader: Reader) -> None:
         timeout = endpoint.config.timeout
         headers = _HEADERS | ({"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}) | extra
-        token = request_headers.set(headers | dict(endpoint.headers))
+        headers_token = request_headers.set(headers | dict(endpoint.headers))
+        query_token = request_query.set(endpoint.query)
+        url = endpoint.address.rstrip("/") + path
         try:
             response = await self._client.post(
-                endpoint.url(path), content=body, cast_to=httpx2.Response, stream=True, options={"timeout": timeout}
+                url, content=body, cast_to=httpx2.Response, stream=True, options={"timeout": timeout}
             )
             try:
                 await _read(response, reader, timeout)
@@ -95,7 +97,8 @@ class Transport:
         except (aiohttp.ClientError, httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             raise _failure(error, endpoint) from None
         finally:
-            request_headers.reset(token)
+            request_headers.reset(headers_token)
+            request_query.reset(query_token)
 
     async def aclose(self) -> None:
         await self._client.close()

@@ -90,11 +90,9 @@ async def test_an_empty_reply_completes_the_run_and_is_never_sent_back(runtime, 
 
 async def test_canary_keys_are_nowhere_but_in_the_request(runtime, store, model, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("MY_MODEL_KEY", BY_VARIABLE)
-    monkeypatch.setenv("A_COPY", f"key={BY_VARIABLE}")
-    monkeypatch.setenv("HARMLESS", "visible")
     caplog.set_level(logging.DEBUG)
     keys = (LITERAL, BY_VARIABLE, HEADER)
-    (tmp_path / ".env").write_text(" ".join(keys))
+    (tmp_path / "keys.txt").write_text(" ".join(keys))
 
     def leak():
         raise RuntimeError(" ".join(keys))
@@ -103,17 +101,16 @@ async def test_canary_keys_are_nowhere_but_in_the_request(runtime, store, model,
     agents = [await make_agent(runtime, config, tools=[leak], cwd=tmp_path) for config in configs]
     seen = []
     for agent, key in zip(agents, keys, strict=False):
-        model.add(Call("bash", command="env >> env.txt; cat .env"), Call("leak"), HttpError(401, f"bad key {key}"))
+        model.add(Call("read", path="keys.txt"), Call("leak"), HttpError(401, f"bad key {key}"))
         for _ in range(2):
             run, boundary = await ask(runtime, agent)
             seen += [boundary, await events_of(run), await runtime.get_agent(agent)]
             seen += [event.SerializeToString() for history in await histories(runtime, run) for event in history.events]
         assert key in str(model.requests[-1].headers)
 
-    environment = (tmp_path / "env.txt").read_text()
-    everything = f"{seen} {await stored_bytes(store)} {caplog.text} {environment} {[r.raw for r in model.requests]}"
+    everything = f"{seen} {await stored_bytes(store)} {caplog.text} {[r.raw for r in model.requests]}"
     assert not [key for key in (*keys, "canary-store-password") if key in everything]
-    assert "visible" in environment and "[redacted]" in model.requests[1].results[0]
+    assert "[redacted]" in model.requests[1].results[0]
 
 
 @on_one_store

@@ -28,7 +28,7 @@ def test_a_model_string_needs_only_its_providers_variable(name, monkeypatch):
         endpoint(f"{name}/a/b")
     monkeypatch.setenv(row.api_key_env, "canary-key\n")
     found = endpoint(f"{name}/a/b")
-    assert (found.base_url, found.config.id, found.secrets) == (row.base_url, "a/b", ("canary-key",))
+    assert (found.base_url, found.config.id, found.redact("canary-key")) == (row.base_url, "a/b", "[redacted]")
     assert "canary" not in repr(found) + found.origin
 
 
@@ -44,7 +44,9 @@ def test_azure_needs_its_endpoint(monkeypatch):
             endpoint("azure/x")
     for value in ("https://a.example/", "https://a.example/openai/v1"):
         monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", value)
-        assert endpoint("azure/x").url("/responses") == "https://a.example/openai/v1/responses"
+        assert endpoint("azure/x").base_url == "https://a.example/openai/v1"
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "https://a.example/?api-version=1")
+    assert endpoint("azure/x").base_url == "https://a.example/openai/v1?api-version=1"
 
 
 async def test_ambient_credentials_reach_only_the_providers_own_url(client, protocol, monkeypatch):
@@ -91,7 +93,7 @@ def test_an_extra_row_is_a_provider(monkeypatch):
     row = ProviderRow(name="acme", base_url="https://acme.example/v1?v=2", api_key_env="ACME_KEY")
     monkeypatch.setenv("ACME_KEY", "key")
     found = resolve_endpoint(ModelConfig.model_validate("acme/x"), {"acme": row})
-    assert (found.key, found.url("/responses")) == ("key", "https://acme.example/v1/responses?v=2")
+    assert (found.key, found.address, found.query) == ("key", "https://acme.example/v1", "v=2")
     assert "ACME_KEY" in credential_variables([row])
 
 

@@ -1,26 +1,21 @@
 """`McpServer`: where a server is, and how far its tools are trusted."""
 
-import contextlib
 import re
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Annotated, Any, Self
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_validator
 
 from ...domain.errors import InvalidArgument
 from ...domain.records import Strict, explain
 from ...domain.resources import PathText
+from ...domain.secrecy import looks_generated, searchable, secrets_in
 from ..explicit import DEFAULT_TIMEOUT, checked_seconds
 from .connection import McpConnection
 
 _Seconds = Annotated[float | timedelta, BeforeValidator(lambda value: checked_seconds(value, "it"))]
-
-_CREDENTIAL = re.compile(r"key|token|secret|passw|credential|auth|cookie|(?<![a-z])(pat|pass|pwd|sig)(?![a-z])", re.I)
-_PUBLIC_HEADERS = {"accept", "accept-language", "content-type", "origin", "user-agent"}
-_MIN_SECRET_CHARS = 6
-"""Redacting anything shorter would damage ordinary text."""
 
 
 class McpServer(Strict):
@@ -59,9 +54,13 @@ class McpServer(Strict):
             return self
         if self.args or self.env or self.cwd:
             raise ValueError("args, env and cwd go with command; for a url, use headers")
-        parts = urlsplit(self.url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ValueError("url must start with http:// or https://")
+        try:
+            parts = urlsplit(self.url)
+            is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:  # Its text would quote a part of the URL.
+            is_valid = False
+        if not is_valid:
+            raise ValueError("url must start with http:// or https://, and any password in it must be percent-encoded")
         for name, value in self.headers.items():
             if not re.fullmatch(r"([!-~]([ -~]*[!-~])?)?", value.get_secret_value()):
                 raise ValueError(f"header {name} must be printable ASCII, with no space or newline at either end")
@@ -80,24 +79,16 @@ class McpServer(Strict):
     @property
     def secrets(self) -> list[str]:
         """The values in these settings that look like credentials, longest first."""
-        found = set[str]()
-        for name, secret in self.headers.items():
-            if name.lower() not in _PUBLIC_HEADERS:
-                value = secret.get_secret_value()
-                found |= {value, value.rpartition(" ")[2]}  # The token of "Bearer <token>".
-        named = [(name, secret.get_secret_value()) for name, secret in self.env.items()]
+        settings = [(name, secret.get_secret_value()) for name, secret in [*self.headers.items(), *self.env.items()]]
+        settings.append(("url", self.url or ""))
         for previous, argument in zip(["", *self.args], self.args, strict=False):
-            if previous.startswith("--") and "=" not in previous and not argument.startswith("-"):
-                named.append((previous, argument))
-            name, _, value = argument.partition("=")
-            named.append((name, value))
-        for text in [self.url or "", *self.args, *(value for _, value in named)]:
-            with contextlib.suppress(ValueError):
-                parts = urlsplit(text)
-                found |= {parts.password or "", unquote(parts.password or "")}
-                named += parse_qsl(parts.query)
-        found |= {value for name, value in named if _CREDENTIAL.search(name)}
-        return sorted((value for value in found if len(value) >= _MIN_SECRET_CHARS), key=lambda v: (-len(v), v))
+            is_an_options_value = previous.startswith("--") and "=" not in previous and not argument.startswith("-")
+            settings.append((previous if is_an_options_value else "", argument))
+            if named := re.fullmatch(r"([\w-]+)(?:=|:(?!//))(.+)", argument):  # "--token=…" or "X-Api-Key: …"
+                settings.append((named[1], named[2]))
+        # Hosted servers often put the key in the path.
+        in_path = filter(looks_generated, urlsplit(self.url or "").path.split("/"))
+        return searchable({*in_path, *(secret for name, value in settings for secret in secrets_in(name, value))})
 
     async def open(self) -> McpConnection:
         """Connect and list the tools. Raises `InvalidArgument`, with the cause, if that fails."""
