@@ -33,6 +33,14 @@ async def test_a_server_that_dies_mid_call_leaves_it_unknown_unless_it_is_safe(
     assert len((tmp_path / "calls").read_text().split()) == 2
 
 
+async def test_a_result_that_cannot_be_read_is_not_an_invitation_to_call_again(runtime, tmp_path):
+    act = Call("act", reply={"result": {"content": [{"type": "video"}]}})
+    with ScriptedModel(respond=lambda call: act if len(call.results) < 2 else "gave up") as model:
+        run, _ = await ask(runtime, await make_agent(runtime, model, tools=[server(tmp_path)]))
+    assert await call_states(run) == [("act", "pending", "running", "indeterminate")]
+    assert len((tmp_path / "calls").read_text().split()) == 1
+
+
 async def test_concurrent_runs_share_a_server_whose_credentials_stay_on_the_worker(runtime, store, tmp_path):
     with ScriptedModel(respond=lambda call: call.last if call.results else Call("act", sleep=0.2)) as model:
         config = await runtime.get_agent(

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import logging
 import os
 import shlex
 import signal
@@ -141,17 +142,38 @@ async def test_only_an_error_that_settles_the_outcome_is_an_ordinary_failure(ben
     assert await run(act, reply=failed) == ToolResult(ok=False, content="no")
     refused = await run(act, reply={"error": {"code": -32602, "message": "bad"}})
     assert not refused.ok and "did not run act: bad" in refused.content
-    assert "ran act, but" in (await run(act, reply={"result": {"content": [{"type": "video"}]}})).content
     with pytest.raises(ConnectionError, match="oops"):
         await run(act, reply={"error": {"code": -32603, "message": "oops"}})
 
 
+@both_transports
+async def test_a_tool_that_ran_and_gave_no_usable_result_has_an_unknown_effect(bench, transport):
+    act = (await bench.plain(transport))["act"]
+    rejected = "MCP error -32602: Output validation error: Invalid structured content for tool act"
+    replies = [
+        {"result": {"content": [{"type": "video"}]}},
+        {"result": {"content": [{"type": "text", "text": rejected}], "isError": True}},
+        {"error": {"code": -32602, "message": rejected}},
+        {"error": {"code": -32602, "message": "MCP error -32602: Invalid tools/call result: expected text"}},
+    ]
+    outcomes = await asyncio.gather(*(run(act, reply=reply) for reply in replies), return_exceptions=True)
+    assert [type(outcome) for outcome in outcomes] == [ConnectionError] * 4
+
+
+async def test_on_the_sdk_only_a_deliberate_error_before_any_work_is_an_ordinary_failure(bench):
+    stop = (await bench.open(command=sys.executable, args=[SERVERS / "on_the_sdk.py"]))["stop"]
+    ways = ["declines", "refuses", "asks", "raises", "refuses after progress", "asks with state"]
+    outcomes = [(await asyncio.gather(run(stop, how=how), return_exceptions=True))[0] for how in ways]
+    assert [type(outcome) for outcome in outcomes] == [ToolResult] * 3 + [ConnectionError] * 3
+    assert not any(outcome.ok for outcome in outcomes[:3])
+
+
 async def test_an_http_status_decides_only_its_own_call(bench):
     act = (await bench.plain("http"))["act"]
-    calls = (run(act, status=status) for status in (429, 502, 202, 200))
-    limited, gateway, accepted, fine = await asyncio.gather(*calls, return_exceptions=True)
+    calls = (run(act, status=status) for status in (429, 200, 502, 202, 408, 424, 499))
+    limited, fine, *unknown = await asyncio.gather(*calls, return_exceptions=True)
     assert not limited.ok and "HTTP 429" in limited.content and fine.ok
-    assert type(gateway) is type(accepted) is ConnectionError
+    assert [type(outcome) for outcome in unknown] == [ConnectionError] * 5
 
 
 async def test_content_that_a_model_cannot_take_is_described(bench):
@@ -195,8 +217,22 @@ async def test_the_child_gets_its_own_variables_and_none_of_the_workers_credenti
 def test_credentials_are_listed_for_redaction_and_never_shown():
     remote = McpServer(url="http://u:canary-1@127.0.0.1/mcp?api_key=canary-2", headers={"X": "Bearer canary-3"})
     local = McpServer(command="c", args=["--token", "canary-4", "--api-key=canary-5"], env={"DB": "pg://u:canary-6@h"})
-    assert remote.secrets + local.secrets == ["Bearer canary-3", *(f"canary-{n}" for n in range(1, 7))]
+    assert remote.secrets + local.secrets == [f"canary-{n}" for n in range(1, 7)]
     assert "canary" not in f"{remote} {remote!r} {local} {local!r}"
+
+
+async def test_no_library_logs_a_servers_credentials(bench, caplog):
+    caplog.set_level(logging.DEBUG)
+    in_path = "Canary0Canary1Canary2Canary3"
+    remote = await bench.open(url=f"{bench.serve_http()}/{in_path}?api_key=canary%2Bkey&k=canary", headers=AUTHORIZED)
+    assert (await run(remote["act"], reply={"result": {"content": []}})).ok
+    script = f'echo "starting with $API_KEY"; exec {sys.executable} {SERVERS / "plain.py"}'
+    await bench.open(command="sh", args=["-c", script], env={"API_KEY": "canary-key"})
+    for connection in bench.connections:
+        await connection.aclose()
+    assert "HTTP Request: POST" in caplog.text and "Failed to parse" in caplog.text
+    assert "canary" not in caplog.text.lower()
+    assert not logging.getLogger("httpx2").filters
 
 
 async def test_a_server_that_will_not_start_says_why_without_its_credentials(bench):
@@ -236,6 +272,7 @@ async def test_a_silent_server_is_stopped_when_opening_times_out_or_is_cancelled
         ({"command": "c", "headers": {"a": "b"}}, "use env"),
         ({"url": "http://127.0.0.1", "env": {"a": "b"}}, "use headers"),
         ({"url": "127.0.0.1"}, "http://"),
+        ({"url": "http://me:canary/x@127.0.0.1"}, "percent-encoded"),
         ({"url": "http://127.0.0.1", "headers": {"Key": "canary\n"}}, "header Key"),
         ({"command": "c", "args": "-y"}, "args"),
         ({"command": "c", "timeout": 0}, "timeout"),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ...domain.callables import call
 from ...domain.calls import ToolError, ToolResult
 from ...domain.errors import InvalidArgument
-from ...domain.values import digest
+from ...domain.values import digest, redact
 from ..context import ToolContext
 from ..explicit import MAX_NAME_CHARS, Tool
 from ..patterns import without_foreign_patterns
@@ -101,7 +101,7 @@ class McpConnection:
                 tools.append(
                     Tool(
                         name=names[name],
-                        description=item.description or item.title or "",
+                        description=redact(item.description or item.title or "", self.secrets),
                         parameters=without_foreign_patterns(item.input_schema),
                         execute=functools.partial(self._call, name),
                         read_only=bool(either & {*server.read_only} or (hints and hints.read_only_hint)),

@@ -6,7 +6,6 @@ import contextvars
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import httpx2
 from mcp import Client, ClientSession, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -16,6 +15,8 @@ from ...domain.calls import ToolError, ToolResult
 from ...domain.values import redact
 from ..context import ToolContext
 from ..explicit import checked_seconds
+from .logs import redacting_logs
+from .outcomes import admits_it_ran, proves_not_run
 from .results import to_result
 from .transports import StderrTail, http_statuses, transport
 
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 MAX_TOOLS = 10_000
 _PROBE_SECONDS = 2
-_REFUSALS = (types.METHOD_NOT_FOUND, types.INVALID_PARAMS)
 
 
 class Link:
@@ -93,9 +93,15 @@ class Link:
         return True
 
     async def call(self, name: str, args: dict[str, Any], ctx: ToolContext) -> ToolResult:
-        """Sends it once. The SDK's `Client.call_tool` is not used, because that may send it again."""
+        """Sends it once. The SDK's `Client.call_tool` is not used, because that may send it again.
+
+        `ToolError` says that the tool did not run. `ConnectionError` leaves its effect unknown.
+        """
+        began = False
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            nonlocal began
+            began = True
             ctx.report_progress({"progress": progress, "total": total, "message": message})
 
         with http_statuses() as statuses:
@@ -104,18 +110,23 @@ class Link:
                     name, args, progress_callback=on_progress, allow_input_required=True
                 )
             except MCPError as error:
-                if _proves_not_run(error, statuses):
+                if not began and proves_not_run(error, statuses):
                     raise ToolError(self._message(f"did not run {name}: {_cause(error, statuses)}")) from None
                 raise ConnectionError(self._message(f"gave no result for {name}: {_cause(error, statuses)}")) from None
             except ValidationError:
-                raise ToolError(self._message(f"ran {name}, but its result is not valid MCP.")) from None
+                raise ConnectionError(self._message(f"ran {name}, but its result is not valid MCP.")) from None
         if isinstance(reply, types.InputRequiredResult):
-            raise ToolError(self._message(f"wants further input for {name}, which this client cannot give."))
-        return to_result(reply)
+            message = self._message(f"wants further input for {name}, which this client cannot give.")
+            # A server that keeps no state must expect the whole call again, so it cannot have acted yet.
+            raise ConnectionError(message) if began or reply.request_state is not None else ToolError(message)
+        result = to_result(reply)
+        if not result.ok and isinstance(result.content, str) and admits_it_ran(result.content):
+            raise ConnectionError(self._message(f"ran {name}, but gave no result: {result.content}"))
+        return result
 
     async def _live(self) -> None:
         stderr = StderrTail()
-        with http_statuses() as statuses:
+        with http_statuses() as statuses, redacting_logs(self._server):
             try:
                 async with contextlib.AsyncExitStack() as stack:
                     await self._start(stack, stderr)
@@ -157,15 +168,6 @@ class Link:
 
     def _message(self, text: str) -> str:
         return str(redact(f"MCP server {self._server.label} {text}", self._server.secrets))
-
-
-def _proves_not_run(error: MCPError, statuses: list[int]) -> bool:
-    if isinstance(error, ConnectionClosedError):
-        return isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout) and not statuses
-    if not statuses:
-        return error.code in (*_REFUSALS, types.INVALID_REQUEST)
-    # Over HTTP the SDK also says INVALID_REQUEST of a reply that it cannot read. 408 may be a proxy giving up.
-    return error.code in _REFUSALS or (400 <= statuses[-1] < 500 and statuses[-1] != 408)
 
 
 def _cause(error: BaseException, statuses: list[int]) -> str:

@@ -1,11 +1,15 @@
 """An MCP server on the official SDK, which speaks the newest protocol. With a socket's descriptor, it serves HTTP."""
 
+import asyncio
 import os
 import socket
 import sys
 
 import uvicorn
+from mcp import types
 from mcp.server.mcpserver import Context, Image, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.shared.exceptions import MCPError
 
 server = MCPServer("test", log_level="ERROR")
 
@@ -26,6 +30,23 @@ def pid() -> int:
 @server.tool()
 def crash() -> None:
     os._exit(1)
+
+
+@server.tool()
+async def stop(how: str, ctx: Context):
+    if how == "declines":
+        raise ToolError("no such order")
+    if how == "refuses after progress":
+        await ctx.report_progress(1)
+        await asyncio.sleep(0.1)
+    if how.startswith("refuses"):
+        raise MCPError(code=types.INVALID_PARAMS, message="bad order")
+    if how == "asks":
+        question = types.ElicitRequestFormParams(message="Sure?", requested_schema={"type": "object", "properties": {}})
+        return types.InputRequiredResult(input_requests={"sure": types.ElicitRequest(params=question)})
+    if how == "asks with state":
+        return types.InputRequiredResult(request_state="paid")
+    raise TimeoutError("the bank did not answer")
 
 
 if sys.argv[1:]:
