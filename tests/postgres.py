@@ -1,11 +1,14 @@
 """A real PostgreSQL server for the tests, on loopback."""
 
 import asyncio
+import contextlib
 import glob
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,6 +29,10 @@ def find_postgres():
     ]
     found = shutil.which("initdb", path=os.pathsep.join(filter(None, places)))
     return found and Path(found).resolve().parent
+
+
+def find_pgbouncer():
+    return shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
 
 
 class PostgresServer:
@@ -71,3 +78,32 @@ class PostgresServer:
 
     def _run(self, program, *args):
         subprocess.run([self._bin / program, *args], cwd=self._folder, user=self._user, check=True, capture_output=True)
+
+
+@contextlib.contextmanager
+def pgbouncer(server, **settings):
+    """A PgBouncer before this server. Gives a function from a database's own URL to its URL through the pooler."""
+    port = free_port()
+    with tempfile.TemporaryDirectory(prefix="rowan-pgbouncer-") as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        (folder / "users").write_text(f'"rowan" "{PASSWORD}"\n')
+        own = {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": "", "auth_file": folder / "users"}
+        lines = [f"{key} = {value}" for key, value in (own | settings).items()]
+        config = ["[databases]", f"* = host=127.0.0.1 port={server.port}", "[pgbouncer]", *lines]
+        (folder / "pgbouncer.ini").write_text("\n".join(config))
+        user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+        process = subprocess.Popen([find_pgbouncer(), "-q", "pgbouncer.ini"], cwd=folder, user=user)
+        try:
+            while not _listens(port):
+                assert process.poll() is None, "PgBouncer did not start"
+                time.sleep(0.02)
+            yield lambda url: url.replace(f":{server.port}/", f":{port}/")
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -28,6 +28,20 @@ class Hold(Protocol):
     async def release(self) -> None: ...
 
 
+class StoreGone(OSError):
+    """The store that a runtime opened was deleted, moved or replaced. It counts as an outage."""
+
+
+class Anchor:
+    """Ties a runtime to the store that it opened. This one serves where the server itself reports such a loss."""
+
+    def check(self) -> None:
+        """Raise `StoreGone` if what is committed now would not be there for the next process."""
+
+    async def close(self) -> None:
+        """Let go of the store."""
+
+
 class Store(ABC):
     """Where a runtime keeps its records. It holds no connection, so several runtimes may be given the same one."""
 
@@ -38,6 +52,14 @@ class Store(ABC):
     files: tuple[str, ...] = ()
     """Path prefixes that tools must keep off."""
     secrets: tuple[str, ...] = ()
+    """The settings that may hold a credential."""
+
+    @abstractmethod
+    async def prepare(self) -> None:
+        """Make the store if it is new, or refuse one that cannot be used safely. Only `init` calls it."""
+
+    async def anchor(self, store_id: str) -> Anchor:
+        return Anchor()
 
     @abstractmethod
     def engine(self, *, reading: bool) -> AsyncEngine: ...

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from ..domain.errors import RuntimeClosed, StoreUnavailable
-from ..domain.values import redact
+from ..domain.secrecy import redact_error, secrets_in
 from . import migrate, schema
-from .backend import Store, Work
+from .backend import Anchor, Store, StoreGone, Work
 from .live import Live
 from .session import Session
 from .writer import Job, Writer
@@ -52,20 +52,21 @@ class Database:
         self.store = store
         self.live = Live()
         self.closed = False
-        try:
-            self._reader, self._engine = store.engine(reading=True), store.engine(reading=False)
-        except OSError as error:
-            raise self._unavailable(error) from None
-        self._writer = Writer(store, Session(store, self._engine, self._is_outage), self._is_outage)
-        self._readers = [Session(store, self._reader, self._is_outage) for _ in range(READERS)]
+        self._anchor = Anchor()
+        self._reported_gone = False
+        self._reader, self._engine = store.engine(reading=True), store.engine(reading=False)
+        self._writer = Writer(store, Session(store, self._engine, self._is_outage, self.check), self._is_outage)
+        self._readers = [Session(store, self._reader, self._is_outage, self.check) for _ in range(READERS)]
         self._free = asyncio.Semaphore(READERS)
         self._nearby = store.nearby()
         self._lookups: sa.Connection | None = None
         self._reads: set[asyncio.Task[Any]] = set()
 
     async def open(self) -> None:
+        await self.retrying(self.store.prepare)
         await self.retrying(self._migrate)
         self.id = await self.setting("store_id")
+        self._anchor = await self.retrying(lambda: self.store.anchor(self.id))
         self.live.transport = await self.retrying(
             lambda: self.store.connect(self.id, self.live.receive, self.live.rejoined)
         )
@@ -95,6 +96,18 @@ class Database:
                 await asyncio.gather(*(session.close() for session in self._readers))
                 await self._reader.dispose()
                 await self._engine.dispose()
+        await self._anchor.close()
+
+    def check(self) -> None:
+        """Raise `StoreGone` unless the store is still the one that was opened. Any thread may call it."""
+        try:
+            self._anchor.check()
+        except StoreGone as error:
+            if not self._reported_gone:
+                log.error("%s", self._unavailable(error))
+            self._reported_gone = True
+            raise
+        self._reported_gone = False
 
     async def scrub(self) -> None:
         async with self._reader.connect() as connection:
@@ -130,6 +143,7 @@ class Database:
             return await self.read(query, **parameters)
 
         async def attempt() -> Sequence[Row]:
+            self.check()
             self._lookups = self._lookups or nearby.connect()
             try:
                 return self._lookups.execute(query, parameters).all()
@@ -185,8 +199,14 @@ class Database:
         return isinstance(error, sa.exc.TimeoutError) or self.store.is_outage(error)
 
     def _unavailable(self, error: BaseException) -> StoreUnavailable:
+        if isinstance(error, StoreGone):
+            return StoreUnavailable(
+                f"Cannot use {self.store!r}: {error}. Nothing more is accepted or executed. Move it back, or close "
+                "this runtime and open another."
+            )
         cause = getattr(error, "orig", None) or error
-        reason = redact(str(cause) or type(cause).__name__, [secret for secret in self.store.secrets if secret])
+        secrets = [secret for setting in self.store.secrets for secret in secrets_in("key", setting)]
+        reason = redact_error(str(cause) or type(cause).__name__, secrets)
         return StoreUnavailable(
             f"Cannot use {self.store!r}: {reason}. Check that the database is up and that `store` or ROWAN_STORE "
             "names it. A call is safe to repeat with its idempotency key."

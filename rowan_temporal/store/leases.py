@@ -58,6 +58,7 @@ class Lease:
         async def renew() -> None:
             nonlocal renewed
             try:
+                self._db.check()
                 async with engine.connect() as connection:
                     await connection.execute(self._renewal())
                 renewed = time.monotonic()

@@ -36,7 +36,6 @@ class NotifyTransport:
 
     async def _listen(self) -> None:
         self._connection = await self._connect()
-        await self._connection.execute("SET synchronous_commit = off")
         await self._connection.add_listener(self._channel, self._heard)
         self._connection.add_termination_listener(lambda _: self._wanted.set())
         self.send({"type": "hello"})
@@ -77,6 +76,7 @@ class NotifyTransport:
         self._backlog.clear()
         pieces = [text[start : start + PIECE] for start in range(0, len(text), PIECE)]
         payloads = [f"{self._sender} {len(pieces) - n} {piece}" for n, piece in enumerate(pieces, 1)]
+        # A transaction that only notifies writes no data, so its commit does not wait for the disk.
         await self._connection.execute("SELECT pg_notify($1, p) FROM unnest($2::text[]) p", self._channel, payloads)
 
     async def close(self) -> None:

@@ -1,10 +1,11 @@
 """PostgreSQL: the store of a cluster."""
 
+import contextlib
 import importlib.util
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
@@ -19,6 +20,13 @@ from .notify import NotifyTransport
 # deadlock, resources, locks, shutdown and I/O.
 _OUTAGES = ("08", "25", "28", "3D", "40", "53", "55", "57", "58")
 
+# If a lock holder's machine vanishes, the server should find out soon. Behind a pooler, whose process ids are made up,
+# the socket is the pooler's, and is left alone.
+_KEEP_ALIVE = """
+    SELECT set_config('tcp_keepalives_idle', '10', false), set_config('tcp_keepalives_interval', '2', false)
+    WHERE pg_backend_pid() = $1::bigint
+"""
+
 
 class PostgresStore(Store):
     # A sequence hands out ids before commit, so a late commit would land behind a consumer.
@@ -30,21 +38,26 @@ class PostgresStore(Store):
         if importlib.util.find_spec("asyncpg") is None:
             raise InvalidArgument("PostgresStore needs the postgres extra: install rowan-temporal[postgres].")
         self._url = "postgresql://" + url.partition("://")[2]
-        parts = urlsplit(self._url)
-        self._where = parts.netloc.rpartition("@")[2] + parts.path
-        passwords = [parts.password or "", unquote(parts.password or ""), *parse_qs(parts.query).get("password", [])]
-        self.secrets = (url, *passwords) if any(passwords) else ()
+        self._where = _location(self._url)
+        self.secrets = (url,)
 
     def __repr__(self) -> str:
         return f"PostgresStore({self._where})"
 
-    async def _open(self) -> Any:
-        import asyncpg
+    async def prepare(self) -> None:
+        from .pooling import shares_sessions
 
-        connection = await asyncpg.connect(self._url, timeout=4, command_timeout=10)
-        # A frozen worker must not keep its locks.
-        await connection.execute("SET idle_in_transaction_session_timeout = '5s'")
-        return connection
+        if await shares_sessions(self._url):
+            raise InvalidArgument(
+                f"{self!r} is behind a pooler in transaction or statement mode. The runtime needs sessions of its own, "
+                "for LISTEN and for consumers' locks. Connect to PostgreSQL directly, or give this database "
+                "pool_mode=session. Nothing was changed."
+            )
+
+    async def _open(self) -> Any:
+        from .durable import connect
+
+        return await connect(self._url)
 
     def engine(self, *, reading: bool) -> AsyncEngine:
         return create_async_engine(
@@ -89,12 +102,28 @@ class PostgresStore(Store):
         return _SessionHold(self._open, _lock_id(name))
 
 
+def _location(url: str) -> str:
+    """The host and database. A URL whose password would be read as a part of those is refused, unquoted."""
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        after_host = parts.path + parts.query.partition("=")[0] + parts.fragment
+        if parts.netloc.count("@") <= 1 and ("@" in parts.netloc or "@" not in after_host):
+            where = parts.netloc.rpartition("@")[2] + parts.path
+            if "@" not in where:
+                return where
+    raise InvalidArgument(
+        "The PostgreSQL URL cannot be read. Percent-encode any of @ / ? # [ ] in its user name and password."
+    )
+
+
 def _lock_id(name: str) -> int:
     return int(digest("rowan", name)[:15], 16)
 
 
 class _SessionHold:
-    def __init__(self, connect: Callable[[], Any], lock_id: int) -> None:
+    """An advisory lock, on a connection of its own."""
+
+    def __init__(self, connect: Callable[[], Awaitable[Any]], lock_id: int) -> None:
         self._connect, self._lock_id = connect, lock_id
         self._connection: Any = None
 
@@ -103,8 +132,7 @@ class _SessionHold:
             if self._connection is not None:
                 return bool(await self._connection.fetchval("SELECT true"))
             self._connection = await self._connect()
-            # If the holder's machine vanishes, the server should find out soon.
-            await self._connection.execute("SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2")
+            await self._connection.execute(_KEEP_ALIVE, self._connection.get_server_pid())
             if await self._connection.fetchval("SELECT pg_try_advisory_lock($1)", self._lock_id):
                 return True
         except BaseException:

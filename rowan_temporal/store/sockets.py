@@ -13,8 +13,12 @@ MAX_BACKLOG = 32 << 20
 
 
 class SocketTransport:
-    def __init__(self, folder: Path, receive: Callable[[dict[str, Any]], None], rejoined: Callable[[], None]) -> None:
+    def __init__(
+        self, folder: Path, file_id: str, receive: Callable[[dict[str, Any]], None], rejoined: Callable[[], None]
+    ) -> None:
+        """`file_id` tells the store's file from its copies, whose folders start with copies of its links."""
         self._folder, self._receive, self._rejoined = folder, receive, rejoined
+        self._prefix = f"{file_id}-"
         self._peers: dict[asyncio.StreamWriter, asyncio.Task[None]] = {}
 
     async def open(self) -> None:
@@ -22,11 +26,14 @@ class SocketTransport:
         self._socket = Path(tempfile.mkdtemp(prefix="rowan-live-"), "s")
         self._server = await asyncio.start_unix_server(self._meet, self._socket, limit=MAX_BACKLOG)
         self._folder.mkdir(exist_ok=True)
-        self._link = self._folder / self._socket.parent.name
+        self._link = self._folder / f"{self._prefix}{self._socket.parent.name}"
         self._link.symlink_to(self._socket)
         for link in set(self._folder.iterdir()) - {self._link}:
             with contextlib.suppress(OSError):
                 target = link.readlink()
+                if not link.name.startswith(self._prefix):
+                    link.unlink()
+                    continue
                 try:
                     self._meet(*await asyncio.open_unix_connection(target, limit=MAX_BACKLOG))
                 except (ConnectionRefusedError, FileNotFoundError):  # Left by a process that was killed.
@@ -57,7 +64,8 @@ class SocketTransport:
                 writer.write(line)
 
     async def close(self) -> None:
-        self._link.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # The store's folder may be gone.
+            self._link.unlink()
         self._server.close()
         for writer, task in self._peers.items():
             writer.close()

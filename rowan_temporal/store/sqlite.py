@@ -1,5 +1,6 @@
 """SQLite: a file for the processes of one machine, or a throw-away database."""
 
+import asyncio
 import fcntl
 import os
 import shutil
@@ -16,7 +17,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 
 from ..domain.values import digest
 from . import schema
-from .backend import Hold, Store, Transport, Work
+from .anchor import FileAnchor, file_id
+from .backend import Anchor, Hold, Store, Transport, Work
 from .sockets import SocketTransport
 
 BUSY_SECONDS = 4
@@ -35,13 +37,22 @@ class SqliteStore(Store):
     def __repr__(self) -> str:
         return f"SqliteStore({str(self.path)!r})"
 
-    def engine(self, *, reading: bool) -> AsyncEngine:
+    async def prepare(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if not self.path.exists():
             self.path.touch(0o600)
+
+    async def anchor(self, store_id: str) -> Anchor:
+        return await asyncio.to_thread(FileAnchor, self.path, store_id)
+
+    def _url(self, driver: str) -> sa.URL:
+        """With `mode=rw`, connecting never makes an empty store in place of one that was deleted."""
+        return sa.URL.create(driver, database=self.path.as_uri(), query={"mode": "rw", "uri": "true"})
+
+    def engine(self, *, reading: bool) -> AsyncEngine:
         options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "skip_autocommit_rollback": True} if reading else {}
         engine = create_async_engine(
-            sa.URL.create("sqlite+aiosqlite", database=str(self.path)),
+            self._url("sqlite+aiosqlite"),
             connect_args={"timeout": BUSY_SECONDS, "isolation_level": "IMMEDIATE"},
             pool_size=5,
             max_overflow=0,
@@ -58,7 +69,7 @@ class SqliteStore(Store):
 
     def nearby(self) -> sa.Engine:
         """Readers of a write-ahead log hardly ever have to wait. One that would fails instead, and is retried."""
-        url = sa.URL.create("sqlite", database=str(self.path))
+        url = self._url("sqlite")
         return sa.create_engine(url, connect_args={"timeout": 0}, poolclass=sa.NullPool, hide_parameters=True)
 
     async def attach(self, connection: AsyncConnection) -> Callable[[Work], Awaitable[Any]]:
@@ -98,7 +109,7 @@ class SqliteStore(Store):
         self, store_id: str, receive: Callable[[dict[str, Any]], None], rejoined: Callable[[], None]
     ) -> Transport:
         self.folder.mkdir(0o700, exist_ok=True)
-        transport = SocketTransport(self.folder / "live", receive, rejoined)
+        transport = SocketTransport(self.folder / "live", file_id(self.path), receive, rejoined)
         await transport.open()
         return transport
 
@@ -118,10 +129,17 @@ class InMemoryStore(SqliteStore):
 
 
 class _FileHold:
+    """A lock on a file, which ends with its process."""
+
     def __init__(self, path: Path) -> None:
-        self._file: IO[str] = path.open("a")
+        self._path = path
+        self._file: IO[str] | None = None
 
     async def take(self) -> bool:
+        if self._file is None or os.fstat(self._file.fileno()).st_nlink == 0:  # A deleted file locks nobody out.
+            await self.release()
+            self._path.parent.mkdir(0o700, exist_ok=True)
+            self._file = self._path.open("a")
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -129,4 +147,6 @@ class _FileHold:
         return True
 
     async def release(self) -> None:
-        self._file.close()
+        if self._file:
+            self._file.close()
+            self._file = None
