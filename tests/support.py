@@ -2,10 +2,13 @@
 
 import asyncio
 import inspect
+import uuid
 
 import asyncpg
 import pytest
+from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from rowan_temporal import PostgresStore
 
@@ -77,6 +80,22 @@ async def histories(runtime, run):
         found.insert(0, await runtime.temporal.get_workflow_handle(run.id, run_id=execution).fetch_history())
         execution = found[0].events[0].workflow_execution_started_event_attributes.continued_execution_run_id
     return found
+
+
+async def reset_to_start(runtime, run):
+    async def first_task():
+        events = (await runtime.temporal.get_workflow_handle(run.id).fetch_history()).events
+        return next((e for e in events if e.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED), None)
+
+    first = await until(first_task)
+    await runtime.temporal.workflow_service.reset_workflow_execution(
+        ResetWorkflowExecutionRequest(
+            namespace=runtime.temporal.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=run.id),
+            workflow_task_finish_event_id=first.event_id,
+            request_id=str(uuid.uuid4()),
+        )
+    )
 
 
 def scheduled(history):

@@ -29,9 +29,7 @@ _RESOLUTION_SCHEMA: dict[str, Any] = {
 }
 
 
-async def confirm(
-    bench: Workbench, run: RunRecord, call: OpenCall, seconds: float = CONFIRM_SECONDS
-) -> Reviewed | None:
+async def confirm(bench: Workbench, run: RunRecord, call: OpenCall, seconds: float | None = None) -> Reviewed | None:
     """What the tool's `confirm` finds in the other system. Raises `Lacking` if only another worker can look."""
     snapshot = await bench.snapshot(run.pins)
     found = snapshot.tools.get(call.name)
@@ -46,6 +44,7 @@ async def confirm(
     part, config = await bench.records.messages.call(call), snapshot.config
     workspace = bench.workspaces.for_call(run, config, config.cwd, (), may_leave_sandbox=False)
     ctx = ToolContext(**identity(run), tool_call_id=call.id, cwd=config.cwd, workspace=workspace)
+    seconds = seconds or CONFIRM_SECONDS
     looking = asyncio.create_task(_look(bench, run, tool, part, ctx))
     try:
         # Not `wait_for`, which would wait for a function that ignores its cancellation.
@@ -69,7 +68,7 @@ async def _look(bench: Workbench, run: RunRecord, tool: Tool, part: ToolCallPart
     return None if result is None else await review(bench, run, part, result)
 
 
-async def confirm_running(bench: Workbench, run: RunRecord, seconds: float = CONFIRM_SECONDS) -> None:
+async def confirm_running(bench: Workbench, run: RunRecord, seconds: float | None = None) -> None:
     """Before a Run is ended over its running calls, complete those whose effect this worker can find."""
 
     async def complete(seen: OpenCall) -> None:

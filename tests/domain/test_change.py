@@ -21,7 +21,9 @@ class AnyOrder(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.stored = RunRecord(id="run", agent_id="agent", created_at=0, began_at=0, task_queue="q").model_dump_json()
-        self.entries, self.messages = [], []
+        self.entries, self.messages, self.held = [], [], set()
+        self.taken_over = set()
+        """The calls that had an attempt which may have had an effect, and never reported."""
         self.apply(Change.admit)
 
     @property
@@ -38,6 +40,8 @@ class AnyOrder(RuleBasedStateMachine):
                 self.stored = change.run.model_dump_json(exclude_defaults=True)
                 self.entries += change.entries
                 self.messages += change.messages
+                self.held |= {hold.tool_call_id for hold in change.holds}
+                self.held -= {finding.tool_call_id for finding in change.findings}
 
     def on_call(self, pick, states, edit):
         if ids := [call.id for call in self.run.calls.values() if call.state in states]:
@@ -56,13 +60,38 @@ class AnyOrder(RuleBasedStateMachine):
     @rule(pick=picks, read_only=st.booleans())
     def fence(self, pick, read_only):
         spec = ToolSpec(name="t", parameters={}, read_only=read_only)
-        self.on_call(
-            pick, ("pending", "suspended", "running"), lambda c, call: (c.proceed(), c.fence(call, "w", "t", spec))
-        )
+
+        def edit(change, call):
+            change.proceed()
+            if call.state == "running" and not call.read_only:
+                self.taken_over.add(call.id)
+            change.fence(call, "w", "t", spec)
+
+        self.on_call(pick, ("pending", "suspended", "running"), edit)
 
     @rule(pick=picks, ok=st.booleans())
     def settle(self, pick, ok):
-        self.on_call(pick, ("running",), lambda change, call: change.settle(call, ToolResult(ok=ok)))
+        def edit(change, call):
+            if ok or not call.doubt:
+                change.settle(call, ToolResult(ok=ok))
+            else:
+                change.abandon(call, "a later attempt failed")
+
+        self.on_call(pick, ("running",), edit)
+
+    @rule(pick=picks, name=picks)
+    def ask_for_resolution(self, pick, name):
+        def edit(change, call):
+            if call.may_have_acted and not change.run.ending:
+                question = Interaction(id=str(name), kind="resolution", prompt="?", tool_call_id=call.id)
+                change.ask_for_resolution(call, "lost", question)
+
+        self.on_call(pick, ("running", "suspended"), edit)
+
+    @rule(pick=picks, ok=st.booleans(), declines=st.booleans())
+    def resolve(self, pick, ok, declines):
+        answer = Answer(input={"ok": ok}, cancelled=declines)
+        self.on_call(pick, ("indeterminate",), lambda change, call: change.answer(call.resolution, answer))
 
     @rule(pick=picks)
     def suspend(self, pick):
@@ -70,7 +99,11 @@ class AnyOrder(RuleBasedStateMachine):
 
     @rule(pick=picks)
     def abandon(self, pick):
-        self.on_call(pick, ("pending", "running", "suspended"), lambda change, call: change.abandon(call, "lost"))
+        self.on_call(
+            pick,
+            ("pending", "running", "suspended", "indeterminate"),
+            lambda change, call: change.abandon(call, "lost"),
+        )
 
     @rule(name=picks)
     def ask_and_wait(self, name):
@@ -100,6 +133,10 @@ class AnyOrder(RuleBasedStateMachine):
     def a_waiting_run_has_something_to_wait_for(self):
         assert self.run.state != "input_required" or self.run.interactions
 
+    @invariant()
+    def every_doubt_is_held_until_it_is_resolved(self):
+        assert self.held == set(self.run.doubts)
+
     def teardown(self):
         self.apply(lambda change: change.finish(failed("runtime_interrupted", "")))
         states = [entry.body["to_state"] for entry in self.entries if entry.kind == "run_state_changed"]
@@ -108,7 +145,9 @@ class AnyOrder(RuleBasedStateMachine):
         ]
         calls = check_log(states, moves)
         assert sorted(m.content[0].tool_call_id for m in self.messages if m.role == "tool") == sorted(calls)
-        assert set(self.run.doubts) == {id for id, state in calls.items() if state == "indeterminate"}
+        resolved = {entry.body["tool_call_id"] for entry in self.entries if entry.kind == "tool_call_resolved"}
+        assert set(self.run.doubts) | resolved == {id for id, state in calls.items() if state == "indeterminate"}
+        assert all(calls[id] != "failed" for id in self.taken_over)
         assert not self.run.interactions
 
 

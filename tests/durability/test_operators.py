@@ -1,33 +1,14 @@
 """What an operator can do to a workflow in the Temporal UI, or to the cluster as a whole."""
 
 import asyncio
-import uuid
 
 import pytest
-from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from rowan_temporal import TemporalUnavailable
 from rowan_temporal.testing import TemporalServer
 from tests.durability.rig import answer, endings
-from tests.support import call_states, events_of, histories, until
-
-
-async def reset_to_start(runtime, run):
-    async def first_task():
-        events = (await runtime.temporal.get_workflow_handle(run.id).fetch_history()).events
-        return next((e for e in events if e.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED), None)
-
-    first = await until(first_task)
-    await runtime.temporal.workflow_service.reset_workflow_execution(
-        ResetWorkflowExecutionRequest(
-            namespace=runtime.temporal.namespace,
-            workflow_execution=WorkflowExecution(workflow_id=run.id),
-            workflow_task_finish_event_id=first.event_id,
-            request_id=str(uuid.uuid4()),
-        )
-    )
+from tests.support import call_states, events_of, histories, reset_to_start
 
 
 @pytest.mark.parametrize(("act", "ending"), [("terminate", "runtime_interrupted"), ("cancel", "cancelled")])
