@@ -4,7 +4,7 @@ from typing import Any
 
 from ..domain.boundaries import Cancelled, Completed, Failed
 from ..domain.calls import ToolResult
-from ..domain.change import Change
+from ..domain.change import Change, effects_note
 from ..domain.config import Limits
 from ..domain.messages import TextPart
 from ..domain.resources import PhaseSelection
@@ -119,9 +119,7 @@ def _collect(change: Change, call_id: str, child: RunRecord) -> None:
         case Cancelled():
             content = f"The sub-agent was cancelled: {ending.reason}"
     if child.effects and isinstance(content, str) and not isinstance(ending, Completed):
-        content += (
-            f"\nBefore that, its calls of these tools took effect: {', '.join(child.effects)}. Do not repeat them."
-        )
+        content += f"\n{effects_note(child.effects)}"
     result = ToolResult(ok=isinstance(ending, Completed), content=content)
     if child.doubts:
         doubts = "; ".join(f"in Run {child.id}, {id} ({text})" for id, text in child.doubts.items())

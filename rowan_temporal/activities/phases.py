@@ -58,6 +58,8 @@ async def enter(step: Step, request: Enter) -> Result:
                     record_end(change, request.after)
                 if joined:
                     change.note(prompts.branch_results(joined))
+                if any(branch.error for branch in joined):
+                    change.note_unseen_effects()
                 open_phase(change, phase, request)
             if ref:
                 change.run.code[f"{request.branch}/{phase.name}"] = ref

@@ -1,6 +1,6 @@
 """Every transition of a Run, as pure edits to its record. The store commits a `Change` whole or not at all."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from .boundaries import RUN_TRANSITIONS, Cancelled, Ending, Failed, Failure, RunState, failed
@@ -44,6 +44,12 @@ def resolution_key(call_id: str) -> str:
 def unknown_outcome(why: str) -> ToolResult:
     text = f"Outcome unknown: {why}. The call may or may not have taken effect. Check before repeating it."
     return ToolResult(ok=False, content=text)
+
+
+def effects_note(tools: Iterable[str]) -> str:
+    return (
+        f"That work did not finish, but its calls of these tools took effect: {', '.join(tools)}. Do not repeat them."
+    )
 
 
 def doubt_note(doubts: Mapping[str, str]) -> str:
@@ -173,6 +179,8 @@ class Change:
             self.abandon(call, why)
         for interaction_id in list(run.interactions):
             self._close_question(interaction_id, Answer(cancelled=True, reason=why))
+        if run.ending.type != "completed":
+            self.note_unseen_effects()
         if run.began_at is not None:
             self.apply_steering()
         if run.doubts and isinstance(run.ending, Failed):
@@ -208,6 +216,11 @@ class Change:
 
     def note(self, text: str, kind: Literal["phase", "note"] = "note", **fields: Any) -> Message:
         return self.say("user", [TextPart(text=text)], kind=kind, **fields)
+
+    def note_unseen_effects(self) -> None:
+        """Work outside the main conversation was cut short. Unless its model is told, it would do that work again."""
+        if self.run.effects and not self.run.parent:
+            self.note(effects_note(self.run.effects))
 
     def steer(self, content: list[InputPart]) -> None:
         if self.run.ending:
@@ -283,7 +296,7 @@ class Change:
     def _give_result(self, call: OpenCall, result: ToolResult, **fields: Any) -> Message:
         run = self.run
         del run.calls[call.id]
-        if run.parent and result.ok and call.entries and not call.read_only:
+        if (run.parent or call.branch) and result.ok and call.entries and not call.read_only:
             run.effects[call.name] = self._hold_for(call, "took effect, in a sub-agent that never gave its result")
         part = ToolResultPart(tool_call_id=call.id, name=call.name, **vars(result))
         return self.say("tool", [part], branch=call.branch, quiet=call.branch == call.id, **fields)

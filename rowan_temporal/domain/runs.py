@@ -176,7 +176,7 @@ class RunRecord(Draft):
     doubts: dict[str, str] = Field(default_factory=dict)
     """Its indeterminate calls that nobody has resolved, each with a description."""
     effects: dict[str, Hold] = Field(default_factory=dict)
-    """For a sub-agent: by tool, the last call that took effect, in case its parent never gets its result."""
+    """By tool, the last call that took effect where the Agent's model does not see it: in a sub-agent or a branch."""
     copied_from: str | None = None
     """The path of the store in which it was unfinished when this store was copied from that one."""
     blocked_on: str | None = None

@@ -214,6 +214,25 @@ async def test_a_parent_is_told_what_its_failed_sub_agent_had_done(runtime, mode
 
 
 @on_one_store
+@pytest.mark.parametrize("way", ["branch", "code"])
+async def test_the_model_is_told_of_effects_outside_its_conversation_in_work_that_failed(runtime, model, way):
+    async def pay_and_fail(ctx):
+        await ctx.call_tool("refund", A1)
+        raise RuntimeError("after paying")
+
+    async def idle(ctx):
+        return "nothing to do"
+
+    phases = [Phase(name="pay", run=pay_and_fail), Phase(name="idle", run=idle)]
+    routes = ["pay", "idle"] if way == "branch" else ["pay"]
+    model.add(Call("route", decision=[{"phase": name} for name in routes]), "done")
+    agent = await make_agent(runtime, model, tools=[Bank().tool()], phases=phases)
+    for _ in range(1 if way == "branch" else 2):
+        await ask(runtime, agent)
+    assert "these tools took effect: refund." in model.requests[-1].text
+
+
+@on_one_store
 async def test_only_an_indeterminate_call_can_be_resolved_and_only_one_way(runtime, model):
     bank = Bank(None, "drops")
     agent = await make_agent(runtime, model, tools=[bank.tool()])
