@@ -26,7 +26,7 @@ def server(folder, **settings):
 async def test_a_server_that_dies_mid_call_leaves_it_unknown_unless_it_is_safe(
     runtime, model, tmp_path, name, settings, state
 ):
-    model.add(Call(name, crash=True), *["went on"] * (state == "failed"), Call("act"), "later calls work")
+    model.add(Call(name, crash=True), *["went on"] * (state == "failed"), Call("a_b"), "later calls work")
     agent = await make_agent(runtime, model, tools=[server(tmp_path, **settings)])
     first, second = [(await ask(runtime, agent))[0] for _ in range(2)]
     assert [(await call_states(run))[0][-1] for run in (first, second)] == [state, "completed"]

@@ -75,7 +75,8 @@ async def test_the_default_store_is_under_dot_rowan_and_tools_keep_off_it(tmp_pa
         [Call("write", path=".rowan/rowan.db", content=""), Call("read", path=".rowan/rowan.db.d/ports.json")], "ok"
     )
     async with await AgentRuntime.init() as runtime:
-        assert (await ask(runtime, await runtime.create_agent({"model": model.config()})))[1].type == "completed"
+        agent = await runtime.create_agent({"model": model.config(), "cwd": "."})
+        assert (await ask(runtime, agent))[1].type == "completed"
     assert all("store" in result for result in model.requests[1].results)
     with contextlib.closing(sqlite3.connect(tmp_path / ".rowan/rowan.db")) as database:
         assert database.execute("SELECT state FROM rowan_runs").fetchall() == [("completed",)]
