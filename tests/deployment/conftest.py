@@ -1,9 +1,7 @@
-import json
-
 import pytest
 
 from rowan_temporal import InMemoryStore
-from rowan_temporal.testing.loopback import LoopbackServer
+from tests.deployment.payment_service import PaymentService
 
 
 @pytest.fixture
@@ -14,14 +12,7 @@ def store():
 
 @pytest.fixture
 def payments(monkeypatch):
-    """A payment service that records each refund, and then sends its `reply`."""
-
-    def answer(path, headers, body):
-        service.refunds.append((path, headers["idempotency-key"], json.loads(body)))
-        return service.reply
-
-    service = LoopbackServer(answer)
-    service.refunds, service.reply = [], (200, {}, [b'{"refund": "R1"}'])
+    service = PaymentService()
     monkeypatch.setenv("PAYMENTS_URL", service.url)
     yield service
     service.close()

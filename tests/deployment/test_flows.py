@@ -6,7 +6,7 @@ from temporalio.worker import Worker
 import worker
 from rowan_temporal import RowanPlugin
 from rowan_temporal.hosting.embedded import free_port
-from rowan_temporal.testing import Call, Drop, HttpError, ScriptedModel
+from rowan_temporal.testing import Call, HttpError, ScriptedModel
 from tests.deployment.support import REFUND, answer, create
 from tests.support import ask, call_states, events_of
 from workflows.ticket import AnswerTicket, Reply, Ticket
@@ -67,7 +67,7 @@ async def test_a_refund_waits_for_approval_and_is_keyed_by_its_tool_call(runtime
 async def test_a_refund_that_surely_did_not_happen_fails_and_the_model_is_told(
     runtime, model, payments, monkeypatch, case, words
 ):
-    payments.reply = (404, {}, [b"no such order"])
+    payments.reply = (404, "no such order")
     if case == "closed":
         monkeypatch.setenv("PAYMENTS_URL", f"http://127.0.0.1:{free_port()}")
     model.add(REFUND, "Sorry.")
@@ -78,11 +78,24 @@ async def test_a_refund_that_surely_did_not_happen_fails_and_the_model_is_told(
     assert len(payments.refunds) == (case == "4xx")
 
 
-@pytest.mark.parametrize("reply", [(200, {}, [Drop()]), (502, {}, [])], ids=["lost", "5xx"])
+async def test_a_refund_whose_reply_was_lost_is_found_by_its_key_and_the_run_goes_on(runtime, model, payments):
+    payments.reply = None
+    payments.look_up = lambda key: [{"id": "R2", "idempotency_key": key, "status": "succeeded"}]
+    model.add(REFUND, "Refunded.")
+    run, _ = await ask(runtime, await create(runtime, model, "support"))
+    assert (await answer(run, True)).outcome.message == "Refunded."
+    assert "R2" in model.requests[1].last and len(payments.refunds) == 1
+
+
+@pytest.mark.parametrize("status", [None, 408, 409, 502])
 async def test_a_refund_with_no_clear_reply_is_indeterminate_until_a_person_resolves_it(
-    runtime, model, payments, reply
+    runtime, model, payments, status
 ):
-    payments.reply = reply
+    payments.reply = status and (status, "")
+    payments.look_up = lambda key: [
+        {"idempotency_key": "another call's", "status": "succeeded"},
+        {"idempotency_key": key, "status": "pending"},
+    ]
     model.add(REFUND, "It went through.")
     agent = await create(runtime, model, "support")
     failure = (await answer((await ask(runtime, agent))[0], True)).failure

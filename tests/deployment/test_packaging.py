@@ -20,7 +20,8 @@ import rowan_temporal
 
 async def main():
     async with await rowan_temporal.AgentRuntime.init() as runtime:
-        run = await runtime.start(await runtime.create_agent({"model": json.loads(sys.argv[1])}), "Read notes.txt")
+        agent = await runtime.create_agent({"model": json.loads(sys.argv[1]), "cwd": "."})
+        run = await runtime.start(agent, "Read notes.txt")
         print(rowan_temporal.__file__, (await run.wait()).outcome.message)
 
 asyncio.run(main())

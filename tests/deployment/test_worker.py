@@ -6,14 +6,13 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
 
 import httpx
 import pytest
 
 from rowan_temporal import AgentRuntime, InvalidArgument, serve
 from rowan_temporal.hosting.embedded import free_port
-from rowan_temporal.testing import Call, Pause, TemporalServer
+from rowan_temporal.testing import Call, TemporalServer
 from tests.deployment.support import REFUND, ROOT, answer, create
 from tests.support import call_states, until
 from worker import bootstrap
@@ -62,8 +61,8 @@ async def get(address, path):
 async def test_a_thin_client_and_two_workers_on_postgres_survive_a_deploy(
     postgres, temporal_server, start_worker, model, payments
 ):
-    url, release = postgres.new_database(), threading.Event()
-    payments.reply = (200, {}, [Pause(release), b"R1"])
+    url = postgres.new_database()
+    payments.may_reply.clear()
     settings = {"ROWAN_STORE": url, "TEMPORAL_ADDRESS": temporal_server.address, "ROWAN_GRACE": "120"}
     async with await AgentRuntime.init(url, temporal_server.address, worker=False) as client:
         workers = [start_worker(**settings) for _ in range(2)]
@@ -81,7 +80,7 @@ async def test_a_thin_client_and_two_workers_on_postgres_survive_a_deploy(
         await until(lambda: "Draining" in old.log)
         assert (await get(old.health, "/live")).status_code == 200
         assert (await get(old.health, "/ready")).status_code == 503
-        release.set()
+        payments.may_reply.set()
 
         assert (await answering).outcome.message == "Refunded."
         assert await old.exit_code() == 0
