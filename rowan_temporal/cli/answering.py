@@ -7,9 +7,11 @@ from ..client.run import Run
 from ..client.runtime import AgentRuntime
 from ..domain.interactions import Interaction
 from ..domain.views import RunSnapshot
+from .display import Display
 from .exits import Exit, Refusal
-from .following import follow
-from .questions import Reply, describe
+from .following import ask, follow
+from .keyboard import is_attended
+from .questions import Reply, describe, has_warnings
 from .report import open_questions, report
 from .runtimes import find_run, loaded, thin
 from .terminal import err, say, write_json
@@ -29,25 +31,52 @@ async def respond(
     async with await thin(workspace) as runtime:
         run = await find_run(runtime, prefix)
         replies = [(asked, reply(asked)) for asked in _chosen(workspace, await run.snapshot(), question_id, every)]
-        embedded = runtime.ui_url is not None
-        if embedded and not (await runtime.health()).workers:
-            await require_trust(workspace)  # First, so that a refused command can be repeated.
+        await require_trust_to_go_on(workspace, runtime)
+        answered = []
         for asked, given in replies:
+            # A question's id is printed only beside its warnings, so whoever names it has had them.
+            if given.input is True and has_warnings(asked) and question_id is None:
+                if await _ask_in_person(run, asked):
+                    answered.append(asked)
+                continue
             await given.send(run, asked)
             err.print(describe(asked))
             say(f"Answered: {given}")
-        # Before any worker of ours can move it, so that no event is missed.
-        answered = await run.snapshot()
-        if answered.state == "input_required":
-            return await report(workspace, run, json=json)
-        if embedded and not await _is_taken_up(runtime, run):
-            return await _execute(workspace, answered, json=json, seen=[asked for asked, _ in replies])
-        if json:
-            write_json(await run.snapshot())
-        if not embedded and not (await runtime.health()).workers:
-            say(f"No worker is up. Start `rowan worker`, or: {workspace.command('resume', run.id)}", "yellow")
-        else:
-            say(f"A worker has the Run. To follow it: {workspace.command('watch', run.id)}", "dim")
+            answered.append(asked)
+        if not answered:
+            await report(workspace, runtime, run, json=json)
+            return Exit.WAITING
+        return await go_on(workspace, runtime, run, json=json, seen=answered)
+
+
+async def _ask_in_person(run: Run, question: Interaction) -> bool:
+    if not is_attended():
+        say("A question with a warning was left open. Read it, then approve it by its --id.", "yellow")
+        return False
+    with Display() as display:
+        return await ask(run, question, display)
+
+
+async def require_trust_to_go_on(workspace: Workspace, runtime: AgentRuntime) -> None:
+    """Call it before recording an answer, so that a refused command can be repeated."""
+    if runtime.ui_url is not None and not (await runtime.health()).workers:
+        await require_trust(workspace)
+
+
+async def go_on(workspace: Workspace, runtime: AgentRuntime, run: Run, *, json: bool, seen: list[Interaction]) -> Exit:
+    """After an answer: execute the Run here if the embedded server has no worker, or else say who has it."""
+    embedded = runtime.ui_url is not None
+    answered = await run.snapshot()  # Before any worker of ours can move it, so that no event is missed.
+    if answered.state == "input_required":
+        return await report(workspace, runtime, run, json=json)
+    if embedded and not await _is_taken_up(runtime, run):
+        return await _execute(workspace, answered, json=json, seen=seen)
+    if json:
+        write_json(await run.snapshot())
+    if not embedded and not (await runtime.health()).workers:
+        say(f"No worker is up. Start `rowan worker`, or: {workspace.command('resume', run.id)}", "yellow")
+    else:
+        say(f"A worker has the Run. To follow it: {workspace.command('watch', run.id)}", "dim")
     return Exit.OK
 
 
@@ -56,7 +85,7 @@ async def resume(workspace: Workspace, prefix: str, *, json: bool) -> Exit:
         run = await find_run(runtime, prefix)
         snapshot = await run.snapshot()
         if snapshot.finished_at:
-            return await report(workspace, run, json=json)
+            return await report(workspace, runtime, run, json=json)
         return await _execute(workspace, snapshot, json=json, seen=[])
 
 

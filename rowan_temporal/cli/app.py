@@ -38,6 +38,12 @@ def run(
     timeout: o.Timeout = None,
     agent: o.Agent = None,
     yes: o.Yes = False,
+    on_indeterminate: o.OnIndeterminate = None,
+    allow_network: o.AllowNetwork = False,
+    allow_read: o.AllowRead = None,
+    allow_write: o.AllowWrite = None,
+    allow_env: o.AllowEnv = None,
+    no_sandbox: o.NoSandbox = False,
     latest: o.Latest = False,
     resume: o.Resume = None,
     worker: o.Worker = True,
@@ -47,12 +53,13 @@ def run(
     trust: o.Trust = False,
 ) -> None:
     """Start one Run, and follow it."""
-    from .choices import Choices, ModelChoice
+    from .choices import Choices, ModelChoice, SandboxChoice
     from .conversation import run
     from .workspace import Workspace
 
     wanted = ModelChoice(model, base_url, protocol, api_key_env, context_window, max_tokens, thinking, timeout)
-    choices = Choices(wanted, agent, yes, latest, resume, worker)
+    sandbox = SandboxChoice(no_sandbox, allow_network, allow_read or [], allow_write or [], allow_env or [])
+    choices = Choices(wanted, sandbox, agent, yes, on_indeterminate, latest, resume, worker)
     execute(run(Workspace(store, source, trust), choices, prompt, json=json))
 
 
@@ -68,6 +75,12 @@ def chat(
     timeout: o.Timeout = None,
     agent: o.Agent = None,
     yes: o.Yes = False,
+    on_indeterminate: o.OnIndeterminate = None,
+    allow_network: o.AllowNetwork = False,
+    allow_read: o.AllowRead = None,
+    allow_write: o.AllowWrite = None,
+    allow_env: o.AllowEnv = None,
+    no_sandbox: o.NoSandbox = False,
     latest: o.Latest = False,
     resume: o.Resume = None,
     worker: o.Worker = True,
@@ -76,17 +89,20 @@ def chat(
     trust: o.Trust = False,
 ) -> None:
     """Hold a conversation that can be resumed."""
-    from .choices import Choices, ModelChoice
+    from .choices import Choices, ModelChoice, SandboxChoice
     from .conversation import chat
     from .workspace import Workspace
 
     wanted = ModelChoice(model, base_url, protocol, api_key_env, context_window, max_tokens, thinking, timeout)
-    execute(chat(Workspace(store, source, trust), Choices(wanted, agent, yes, latest, resume, worker)))
+    sandbox = SandboxChoice(no_sandbox, allow_network, allow_read or [], allow_write or [], allow_env or [])
+    choices = Choices(wanted, sandbox, agent, yes, on_indeterminate, latest, resume, worker)
+    execute(chat(Workspace(store, source, trust), choices))
 
 
 @app.command()
 def runs(
     state: Annotated[list[str] | None, Option(help="Only in this state, such as input_required. Repeatable.")] = None,
+    unresolved: Annotated[bool, Option("--unresolved", help="Only with a call whose effect is unknown.")] = False,
     limit: Annotated[int, Option("--limit", "-n", min=1, help="How many to list.")] = 50,
     json: o.Json = False,
     store: o.Store = None,
@@ -95,7 +111,7 @@ def runs(
     from .listing import runs
     from .workspace import Workspace
 
-    execute(runs(Workspace(store), state, limit, json=json))
+    execute(runs(Workspace(store), state, limit, unresolved=unresolved, json=json))
 
 
 @app.command()
@@ -202,25 +218,29 @@ def cancel(run_id: o.RunId, reason: o.Reason = None, json: o.Json = False, store
 def resolve(
     run_id: o.RunId,
     happened: Annotated[bool, Option("--happened/--failed", help="Whether the call took effect.")],
-    note: Annotated[str, Option(metavar="TEXT", help="What you found. The model reads it in the next Run.")] = "",
-    call: Annotated[str | None, Option(metavar="ID", help="Which call, when several are indeterminate.")] = None,
+    note: Annotated[str, Option(metavar="TEXT", help="What you found. The model reads it.")] = "",
+    call: Annotated[str | None, Option(metavar="ID", help="Which call, when several are unresolved.")] = None,
     json: o.Json = False,
     store: o.Store = None,
+    source: o.Source = None,
+    trust: o.Trust = False,
 ) -> None:
     """Record what came of an indeterminate tool call."""
     from .settling import resolve
     from .workspace import Workspace
 
-    execute(resolve(Workspace(store), run_id, call, happened=happened, note=note, json=json))
+    execute(resolve(Workspace(store, source, trust), run_id, call, happened=happened, note=note, json=json))
 
 
 @app.command()
-def worker(store: o.Store = None, source: o.Source = None, trust: o.Trust = False) -> None:
+def worker(
+    no_sandbox: o.NoSandbox = False, store: o.Store = None, source: o.Source = None, trust: o.Trust = False
+) -> None:
     """Execute Runs with this folder's .rowan/, until stopped."""
     from .serving import worker
     from .workspace import Workspace
 
-    execute(worker(Workspace(store, source, trust)), service=True)
+    execute(worker(Workspace(store, source, trust), no_sandbox=no_sandbox), service=True)
 
 
 @app.command()
@@ -245,7 +265,7 @@ def doctor(
     json: o.Json = False,
     store: o.Store = None,
 ) -> None:
-    """Check the server, store, workers, files and keys."""
+    """Check the server, store, workers, sandbox, files and keys."""
     from .choices import ModelChoice
     from .doctor import doctor
     from .workspace import Workspace
@@ -255,7 +275,7 @@ def doctor(
 
 @app.command()
 def demo() -> None:
-    """See a Run outlive its worker, on a scripted model."""
+    """See a worker killed inside a refund, and one refund paid."""
     from .demo import demo
 
     execute(demo())

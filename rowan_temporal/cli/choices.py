@@ -1,16 +1,18 @@
 """From the options of `run` and `chat` to an Agent's configuration."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
-from ..domain.config import AgentConfig, ModelConfig
+from ..domain.config import EVERY_EFFECT, AgentConfig, ModelConfig, Sandbox
 from ..domain.records import parse
 from ..providers import PROVIDERS, MissingCredential, resolve_endpoint
 from ..resources.builtins import DEFINITION
 from ..resources.files import read_agents
 from .exits import Refusal
+from .keyboard import is_attended
 from .workspace import Workspace
 
-GUARDED = ["bash", "write", "edit"]
 NO_MODEL = "No model is chosen. Give --model PROVIDER/ID, such as openai/gpt-4o, or set ROWAN_MODEL."
 
 # The library's messages name its settings, which have other names here.
@@ -25,6 +27,7 @@ _WORDS = {
     "model.id": "--model",
     "model.provider": "The provider",
     " on the worker": "",
+    " Find out what happened, and record it with resolve_tool_call().": "",  # The report gives the commands.
 }
 
 
@@ -50,16 +53,42 @@ class ModelChoice:
 
 
 @dataclass(frozen=True)
+class SandboxChoice:
+    """What the options give the core tools beyond the workspace."""
+
+    is_off: bool
+    network: bool
+    read: list[Path]
+    write: list[Path]
+    env: list[str]
+
+    def config(self) -> Sandbox | Literal["none"]:
+        if self.is_off and (self.network or self.read or self.write or self.env):
+            raise Refusal("The --allow options widen the sandbox, and --no-sandbox removes it. Give one or the other.")
+        if self.is_off:
+            return "none"
+        if not all(name.isascii() and name.isidentifier() for name in self.env):
+            raise Refusal("--allow-env takes a variable's name alone, such as NPM_TOKEN. Export its value first.")
+        return parse(
+            Sandbox, {"network": self.network, "read": self.read, "write": self.write, "env": self.env}, "option"
+        )
+
+
+@dataclass(frozen=True)
 class Choices:
+    """The options of `run` and `chat`."""
+
     model: ModelChoice
+    sandbox: SandboxChoice
     agent: str | None
     yes: bool
+    on_indeterminate: str | None
     latest: bool
     resume: str | None
     worker: bool
 
     def config(self, workspace: Workspace) -> AgentConfig:
-        """Approvals, the server and the key come from the options alone, and never from the workspace's files."""
+        """Approvals, the sandbox, the server and the key come from the options, never from the workspace's files."""
         name = self.agent or DEFINITION.name
         definitions = {found.name: found for found in (DEFINITION, *read_agents(workspace.folder / "agents")[0])}
         if name not in definitions:
@@ -70,8 +99,16 @@ class Choices:
         model = choice.config()
         if self.worker and not (workspace.folder / "extensions").exists():  # An extension may add the provider.
             describe_endpoint(model)
-        fields = {"model": model, "definition": name, "resource_view": workspace.view, "cwd": workspace.root}
-        return parse(AgentConfig, {**fields, "approve": [] if self.yes else GUARDED}, "configuration")
+        fields = {
+            "model": model,
+            "definition": name,
+            "resource_view": workspace.view,
+            "cwd": workspace.root,
+            "sandbox": self.sandbox.config(),
+            "approve": [] if self.yes else [EVERY_EFFECT],
+            "on_indeterminate": self.on_indeterminate or ("ask" if is_attended() else "fail"),
+        }
+        return parse(AgentConfig, fields, "configuration")
 
 
 def describe_endpoint(model: ModelConfig) -> str:

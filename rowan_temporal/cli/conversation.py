@@ -95,15 +95,27 @@ async def _open(workspace: Workspace, choices: Choices) -> AsyncIterator[Convers
     config = None if choices.latest or choices.resume else choices.config(workspace)
     async with loaded(workspace, worker=choices.worker) as runtime:
         if config:
+            await _mention_unresolved(workspace, runtime)
             agent_id = await runtime.create_agent(config)
         else:
             earlier = await _earlier_run(workspace, runtime, choices.resume)
             agent_id, chosen = earlier.agent_id, earlier.metadata["choices"]
             model = ModelChoice(**chosen["model"]) if choices.model == ModelChoice() else choices.model
             choices = replace(choices, model=model, agent=choices.agent or chosen["agent"])
-            await runtime.update_agent_config(agent_id, choices.config(workspace))  # --yes is not carried over.
+            # Neither --yes nor what was given to the sandbox is carried over.
+            await runtime.update_agent_config(agent_id, choices.config(workspace))
             say(f"Going on from: {earlier.metadata['prompt']}", "dim")
         yield Conversation(workspace, runtime, agent_id, choices)
+
+
+async def _mention_unresolved(workspace: Workspace, runtime: AgentRuntime) -> None:
+    """A hold covers one conversation, so the person who begins another is shown the doubt here."""
+    if (await runtime.list_runs(unresolved=True, metadata={"source": workspace.source_id}, limit=1)).items:
+        listing = workspace.command("runs", "--unresolved")
+        say(
+            f"An earlier conversation has a call whose effect is unknown. This one is not told. See: {listing}",
+            "yellow",
+        )
 
 
 async def _earlier_run(workspace: Workspace, runtime: AgentRuntime, prefix: str | None) -> RunSnapshot:

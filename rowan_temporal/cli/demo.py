@@ -11,9 +11,10 @@ from pathlib import Path
 
 from ..client.run import Run
 from ..client.runtime import AgentRuntime
-from ..domain.events import RunStateChanged
+from ..domain.events import InteractionResolved, RunStateChanged
 from ..domain.interactions import Interaction
 from ..testing import Call, ModelCall, ScriptedModel
+from . import demo_worker
 from .display import Display
 from .exits import Exit, Refusal
 from .following import ask
@@ -21,16 +22,10 @@ from .keyboard import is_attended
 from .questions import approval, describe
 from .tasks import first
 from .terminal import say, styled
-from .workspace import Workspace
 
-TASK = "Refund order 1042, and write the customer a receipt."
-PLAN = "Plan: 1. Add the refund to ledger.txt. 2. Write receipt.txt, once you approve."
-FILES = {
-    "agents/clerk.md": "---\nphases: {entry_phase_id: plan}\n---\nYou handle refunds.\n",
-    "phases/plan/PHASE.md": "---\ntools: []\ntarget: act\n---\nSay what you will do.\n",
-    "phases/act/PHASE.md": "---\ntools: bash, write\n---\nCarry out the plan.\n",
-}
+TASK = "Order 1042 never arrived. Please refund my $25."
 ANSWER_SECONDS = 10
+LOOK_EVERY = 0.1
 NEXT_STEPS = """
 To use a real model:
   export OPENAI_API_KEY=...
@@ -39,17 +34,13 @@ For a local server, add --base-url. ROWAN_MODEL=provider/id sets the default, al
 
 
 def _script(request: ModelCall) -> str | Call:
-    if "bash" not in request.tools:
-        return PLAN
     if not request.results:
-        return Call("bash", command="echo 'refund 1042: $25' | tee -a ledger.txt")
-    if len(request.results) == 1:
-        return Call("write", path="receipt.txt", content="Order 1042: $25 refunded.\n")
-    return f"Order 1042 is refunded, {'and has its' if request.last.startswith('Wrote') else 'without a'} receipt."
+        return Call("refund", order_id="1042", dollars=25)
+    return "I was not allowed to refund that." if "Denied" in request.last else "Your $25 for order 1042 is refunded."
 
 
 class _Workers:
-    """One `rowan worker` process at a time."""
+    """It keeps one worker process at a time."""
 
     def __init__(self, log: Path) -> None:
         self._log = log
@@ -57,7 +48,7 @@ class _Workers:
 
     async def start(self) -> int:
         with self._log.open("ab") as log:
-            command = [sys.executable, "-m", "rowan_temporal", "worker"]
+            command = [sys.executable, "-m", demo_worker.__name__]
             self._process = await asyncio.create_subprocess_exec(*command, stdin=DEVNULL, stdout=log, stderr=log)
         return self._process.pid
 
@@ -82,55 +73,64 @@ async def demo() -> Exit:
     async with AsyncExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rowan-demo-")))
         stack.enter_context(chdir(root))
-        workspace = _isolated_workspace()
+        _forget_settings()
         model = stack.enter_context(ScriptedModel(respond=_script))
-        runtime = await stack.enter_async_context(await AgentRuntime.init(store=workspace.store, worker=False))
+        runtime = await stack.enter_async_context(await AgentRuntime.init(worker=False))
         workers = _Workers(root / "worker.log")
         stack.push_async_callback(workers.stop, signal.SIGTERM)
         say(f"Started a worker, process {await workers.start()}.", "magenta")
         say(f"> {TASK}")
-        config = {"model": model.config(), "definition": "clerk", "resource_view": workspace.view, "approve": ["write"]}
+        config = {"model": model.config(), "resource_view": {"tools": [demo_worker.SOURCE]}, "approve": ["refund"]}
         run = await runtime.start(await runtime.create_agent(config), TASK)
-        await first(_play(run, workers), workers.mind())
-        snapshot, ledger = await run.snapshot(), root / "ledger.txt"
-        refunds = len(ledger.read_text().splitlines()) if ledger.exists() else 0
-    if snapshot.state != "completed" or refunds != 1:
+        with Display() as display:
+            await first(_follow(run, display), _kill_once_paid(workers, display), workers.mind())
+        snapshot, refunds = await run.snapshot(), len(demo_worker.refunds_paid())
+        approved = any(isinstance(event, InteractionResolved) and event.input for event in await run.events())
+    if snapshot.state != "completed" or refunds != (1 if approved else 0):
         say(
             f"The demo went wrong: the Run is {snapshot.state}, with {refunds} refunds. {snapshot.failure or ''}", "red"
         )
         return Exit.FAILED
-    say(f"The Run completed on its second worker. ledger.txt has {refunds} line: the refund happened once.", "green")
+    if approved:
+        say(f"The Run completed on its second worker. The ledger has {refunds} refund: it was paid once.", "green")
+    else:
+        say("You said no, so nothing was paid. Say yes to see a worker killed inside the refund.", "green")
     say(NEXT_STEPS)
     return Exit.OK
 
 
-def _isolated_workspace() -> Workspace:
-    """In the current folder, and off the user's own store and cluster."""
+def _forget_settings() -> None:
+    """Stay off the user's own store and cluster."""
     for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "ROWAN_"))]:
         if name != "ROWAN_TEMPORAL_BIN":
             del os.environ[name]
     os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
-    workspace = Workspace()
-    for name, text in FILES.items():
-        path = workspace.folder / name
-        path.parent.mkdir(parents=True)
-        path.write_text(text)
-    return workspace
 
 
-async def _play(run: Run, workers: _Workers) -> None:
-    with Display() as display:
-        async for event in run.observe():
-            display.show(event)
-            for question in event.interactions if isinstance(event, RunStateChanged) else ():
-                await run.status()  # Answered once the workflow task ends. One that is cut off must first time out.
-                await workers.stop(signal.SIGKILL)
-                display.note(styled("The Run waits for an approval. Killed its worker with SIGKILL.", "magenta"))
-                say(f"Started another worker, process {await workers.start()}.", "magenta")
-                await _answer(run, question, display)
+async def _follow(run: Run, display: Display) -> None:
+    async for event in run.observe():
+        display.show(event)
+        for question in event.interactions if isinstance(event, RunStateChanged) else ():
+            await _answer(run, question, display)
+
+
+async def _kill_once_paid(workers: _Workers, display: Display) -> None:
+    """It never returns, since the demo ends when the Run does."""
+    while not (paid := demo_worker.refunds_paid()):
+        await asyncio.sleep(LOOK_EVERY)
+    await workers.stop(signal.SIGKILL)
+    story = [
+        f"The money has moved. The payment service's ledger says: {paid[0]}",
+        "Killed the worker with SIGKILL before the service replied. Running the refund again would pay twice.",
+        f"Started another worker, process {await workers.start()}. In about ten seconds it finds the first one dead,",
+        "and calls the tool's `confirm` function, which looks for that key in the ledger.",
+    ]
+    display.note(styled("\n".join(story), "magenta"))
+    await asyncio.Event().wait()
 
 
 async def _answer(run: Run, question: Interaction, display: Display) -> None:
+    display.pause()
     if is_attended():
         say(f"Answer, or the demo approves for itself in {ANSWER_SECONDS} s.", "magenta")
         if await first(ask(run, question, display), asyncio.sleep(ANSWER_SECONDS, False)):

@@ -10,6 +10,7 @@ from ..client.runtime import AgentRuntime
 from ..domain.errors import RowanError, TemporalUnavailable
 from ..providers import PROVIDERS
 from ..resources.files import read_agents, read_phases, read_skills
+from ..sandbox import is_turned_off, sandbox_problem
 from ..store.sqlite import InMemoryStore
 from .choices import NO_MODEL, ModelChoice, describe_endpoint
 from .exits import Exit, Refusal
@@ -27,7 +28,7 @@ class Check(NamedTuple):
 
 
 async def doctor(workspace: Workspace, model: ModelChoice, *, json: bool) -> Exit:
-    checks = [*[check async for check in _services(workspace)], *_files(workspace), _model(model)]
+    checks = [*[check async for check in _services(workspace)], await _sandbox(), *_files(workspace), _model(model)]
     if json:
         write_json([check._asdict() for check in checks])
     else:
@@ -48,6 +49,7 @@ async def _services(workspace: Workspace) -> AsyncIterator[Check]:
     async with runtime:
         health = await runtime.health()
         stalled = (await runtime.list_runs(states=("queued", "running"))).items
+        unresolved = (await runtime.list_runs(unresolved=True, newest_first=True, limit=1)).items
         address = runtime.temporal.service_client.config.target_host
         server = "the embedded server" if runtime.ui_url else f"{address}, namespace {runtime.temporal.namespace}"
     store = f"{workspace.store_file or 'PostgreSQL'}{'' if workspace.has_store else ', which the first Run will make'}"
@@ -64,6 +66,22 @@ async def _services(workspace: Workspace) -> AsyncIterator[Check]:
     for run in stalled:
         if run.blocked_on:
             yield Check("runs", "fail", f"{run.id} is blocked: {run.blocked_on}")
+    if unresolved:
+        listing = workspace.command("runs", "--unresolved")
+        yield Check("calls", "note", f"The effect of a call in {unresolved[0].id} is unknown. To list all: {listing}")
+    else:
+        yield Check("calls", "ok", "None is unresolved.")
+
+
+async def _sandbox() -> Check:
+    try:
+        if is_turned_off():
+            return Check("sandbox", "note", "ROWAN_SANDBOX is none, so commands get all your files and your network.")
+    except RowanError as error:
+        return Check("sandbox", "fail", error.message)
+    if problem := await sandbox_problem():
+        return Check("sandbox", "note", f"Every command will ask first, even with --yes. {problem}")
+    return Check("sandbox", "ok", "Commands run under bubblewrap.")
 
 
 def _files(workspace: Workspace) -> Iterator[Check]:

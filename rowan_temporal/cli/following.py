@@ -14,7 +14,7 @@ from .choices import in_options
 from .display import Display
 from .exits import Exit, Refusal
 from .keyboard import Keyboard, is_attended
-from .questions import describe, is_yes_or_no, typed
+from .questions import describe, input_prompt, typed
 from .report import report
 from .tasks import first
 from .terminal import say, styled
@@ -49,7 +49,7 @@ async def follow(
         except BrokenPipeError:
             await run.cancel("Its output was closed.")
             raise
-    code = await report(workspace, run, json=json)
+    code = await report(workspace, runtime, run, json=json)
     return Exit.INTERRUPTED if interrupted else code
 
 
@@ -76,13 +76,12 @@ async def ask(run: Run, question: Interaction, display: Display) -> bool:
     keyboard.forget_typeahead()
     display.note(describe(question))
     display.approved.add(question.tool_call_id)
-    prompt = "[y]es, or [n]o and why: " if is_yes_or_no(question) else "Answer: "
 
     async def settled_elsewhere() -> None:
         while question in (await run.snapshot()).interactions:
             await asyncio.sleep(LOOK_EVERY)
 
-    while (text := await first(keyboard.read(prompt), settled_elsewhere())) is not None:
+    while (text := await first(keyboard.read(input_prompt(question)), settled_elsewhere())) is not None:
         try:
             await typed(question, text).send(run, question)
             return True

@@ -15,21 +15,23 @@ from .workspace import Workspace
 SHORT_ID = len("run_") + 8
 
 
-async def runs(workspace: Workspace, states: Any, limit: int, *, json: bool) -> Exit:
+async def runs(workspace: Workspace, states: Any, limit: int, *, unresolved: bool, json: bool) -> Exit:
     found: list[RunSnapshot] = []
     after = None
     if workspace.has_store:
         async with await thin(workspace) as runtime:
             while len(found) < limit:
                 size = min(limit - len(found), MAX_PAGE)
-                page = await runtime.list_runs(states=states or None, after=after, limit=size, newest_first=True)
+                page = await runtime.list_runs(
+                    states=states or None, unresolved=unresolved or None, after=after, limit=size, newest_first=True
+                )
                 found, after = found + page.items, page.next
                 if after is None:
                     break
     if json:
         write_json(found)
     elif not found:
-        say('No Runs. Start one with: rowan run "…"')
+        say("No such Runs." if states or unresolved else 'No Runs. Start one with: rowan run "…"')
     elif out.file.isatty():
         out.print(_table(found), soft_wrap=False)
     else:
@@ -46,7 +48,7 @@ def _details(run: RunSnapshot) -> list[str]:
         f"{run.created_at.astimezone():%b %d %H:%M}",
         "-" if tokens is None else str(tokens),
         "-" if cost is None else f"${cost:.4f}",
-        brief(about),
+        f"{'unresolved call: ' if run.unresolved else ''}{brief(about)}",
     ]
 
 

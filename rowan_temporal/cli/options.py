@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
@@ -43,11 +44,29 @@ Timeout = Annotated[
 Agent = Annotated[
     str | None, Option("--agent", "-a", metavar="NAME", help="A definition in .rowan/agents/. Default: assistant.")
 ]
-Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before bash, write and edit.")]
+Yes = Annotated[
+    bool, Option("--yes", "-y", help="Do not ask before tools that have effects. A question with a warning still asks.")
+]
+OnIndeterminate = Annotated[
+    Literal["ask", "fail"] | None,
+    Option(help="What a call with an unknown effect does to the Run. Default: ask in a terminal, else fail."),
+]
 Latest = Annotated[bool, Option("--continue", "-c", help="Go on with this folder's latest conversation.")]
 Resume = Annotated[str | None, Option(metavar="RUN", help="Go on with the conversation of this Run.")]
 Worker = Annotated[bool, Option(help="Execute in this process, or leave the Run to the store's workers.")]
 
-Question = Annotated[str | None, Option("--id", metavar="ID", help="Which question, when several are open.")]
-Every = Annotated[bool, Option("--all", help="Every open question.")]
+NoSandbox = Annotated[bool, Option("--no-sandbox", help="Run commands with all your files and your network.")]
+AllowNetwork = Annotated[bool, Option("--allow-network", help="Give the sandbox this machine's network.")]
+AllowRead = Annotated[
+    list[Path] | None, Option(metavar="PATH", exists=True, help="Let the sandbox read this too. Repeatable.")
+]
+AllowWrite = Annotated[
+    list[Path] | None, Option(metavar="PATH", exists=True, help="Let the sandbox change this too. Repeatable.")
+]
+AllowEnv = Annotated[list[str] | None, Option(metavar="NAME", help="Give commands this variable. Repeatable.")]
+
+Question = Annotated[
+    str | None, Option("--id", metavar="ID", help="Which question, when several are open or it has a warning.")
+]
+Every = Annotated[bool, Option("--all", help="Every open question. It approves none that has a warning.")]
 Reason = Annotated[str | None, Option(metavar="TEXT", help="Why. It is recorded with the Run.")]

@@ -11,16 +11,21 @@ from urllib.parse import quote
 
 import httpx
 
+from ..client.runtime import AgentRuntime
 from ..client.serving import serve
 from .exits import Exit, Refusal
+from .questions import describe
 from .runtimes import find_run, prepare, thin
-from .terminal import say, write
+from .signals import answer_signals, describe_signals
+from .terminal import err, say, styled, write
 from .workspace import Workspace
 
 log = logging.getLogger("rowan_temporal")
 
 
-async def worker(workspace: Workspace) -> Exit:
+async def worker(workspace: Workspace, *, no_sandbox: bool) -> Exit:
+    if no_sandbox:
+        os.environ["ROWAN_SANDBOX"] = "none"
     await prepare(workspace)
     log.info("Loading %s as the source %s.", workspace.folder, workspace.source_id)
     await serve(workspace.load, store=workspace.store)
@@ -42,6 +47,8 @@ async def ui(workspace: Workspace, prefix: str | None, *, browser: bool) -> Exit
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         write(f"{url}\n")
+        if run_id:
+            await _show_signals(runtime, run_id)
         if browser and sys.stdout.isatty():
             await asyncio.to_thread(webbrowser.open, url)
         if runtime.ui_url:
@@ -50,6 +57,15 @@ async def ui(workspace: Workspace, prefix: str | None, *, browser: bool) -> Exit
             say("The embedded server stays up while this command runs. Ctrl-C stops it.", "dim")
             await stop.wait()
     return Exit.OK
+
+
+async def _show_signals(runtime: AgentRuntime, run_id: str) -> None:
+    """Each question comes before the codes, so that nobody gets one without its warnings."""
+    snapshot = await runtime.run(run_id).snapshot()
+    if signals := await answer_signals(runtime, snapshot):
+        for question in snapshot.interactions:
+            err.print(describe(question), styled(f"  Its id is {question.id}.", "dim"), sep="\n")
+        err.print(describe_signals(runtime, snapshot, signals))
 
 
 async def _until_connected(ui_url: str) -> None:

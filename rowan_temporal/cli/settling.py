@@ -2,12 +2,17 @@
 
 import getpass
 
-from ..domain.calls import ToolResult
-from ..domain.events import ToolStateChanged
+from ..client.run import Run
+from ..client.runtime import AgentRuntime
+from ..domain.calls import ToolCall, ToolResult
+from ..domain.views import RunSnapshot
+from .answering import go_on, require_trust_to_go_on
 from .exits import Exit, Refusal
+from .questions import finding
 from .report import report
 from .runtimes import find_run, thin
 from .terminal import say, write_json
+from .unresolved import indeterminate_calls, unresolved_calls
 from .wording import call_title
 from .workspace import Workspace
 
@@ -16,7 +21,7 @@ async def cancel(workspace: Workspace, prefix: str, reason: str | None, *, json:
     async with await thin(workspace) as runtime:
         run = await find_run(runtime, prefix)
         ending = await run.cancel(reason)
-        await report(workspace, run, json=json)
+        await report(workspace, runtime, run, json=json)
     if ending.type != "cancelled":
         raise Refusal("The Run had ended already.")
     return Exit.OK
@@ -27,19 +32,38 @@ async def resolve(
 ) -> Exit:
     async with await thin(workspace) as runtime:
         run = await find_run(runtime, prefix)
-        snapshot = await run.snapshot()
-        if not snapshot.finished_at:
-            raise Refusal(f"{run.id} is {snapshot.state}. Only the calls of a Run that has ended can be resolved.")
-        calls = [event.tool_call for event in await run.events() if isinstance(event, ToolStateChanged)]
-        doubts = [call for call in calls if call.state == "indeterminate"]
-        if not doubts:
-            raise Refusal(f"{run.id} has no indeterminate tool call.")
-        chosen = [call for call in doubts if call_id in (None, call.id)]
-        if len(chosen) != 1:
-            raise Refusal("Choose with --call from:" + "".join(f"\n  {c.id}  {call_title(c)}" for c in doubts))
-        result = ToolResult(ok=happened, content=note)
-        await runtime.resolve_tool_call(chosen[0].id, result, metadata={"by": getpass.getuser()})
+        call = await _chosen_call(runtime, run, call_id)
+        root = await _root_of(runtime, run)
+        questions = [question for question in root.interactions if question.tool_call_id == call.id]
+        if questions:
+            await require_trust_to_go_on(workspace, runtime)
+        result = ToolResult(**finding(happened=happened, note=note))
+        await runtime.resolve_tool_call(call.id, result, metadata={"by": getpass.getuser()})
+        recorded = f"Recorded that {call_title(call)} {'took effect' if happened else 'failed'}."
+        if questions:
+            say(recorded)
+            return await go_on(workspace, runtime, runtime.run(root.id), json=json, seen=questions)
     if json:
-        write_json({"run_id": run.id, "tool_call_id": chosen[0].id, "result": result})
-    say(f"Recorded that {call_title(chosen[0])} {'took effect' if happened else 'failed'}. The next Run is told.")
+        write_json({"run_id": run.id, "tool_call_id": call.id, "result": result})
+    say(f"{recorded} The model is told.")
     return Exit.OK
+
+
+async def _chosen_call(runtime: AgentRuntime, run: Run, call_id: str | None) -> ToolCall:
+    """One that is resolved already can be chosen too, so that the command can be repeated."""
+    own = await indeterminate_calls(run)
+    offered = await unresolved_calls(runtime, await run.snapshot()) or own
+    if not offered:
+        raise Refusal(f"{run.id} has no indeterminate tool call.")
+    chosen = [call for call in (*offered, *own) if call.id == call_id][:1] if call_id else offered
+    if len(chosen) != 1:
+        raise Refusal("Choose with --call from:" + "".join(f"\n  {call.id}  {call_title(call)}" for call in offered))
+    return chosen[0]
+
+
+async def _root_of(runtime: AgentRuntime, run: Run) -> RunSnapshot:
+    """A sub-agent's Run goes on as part of the unfinished Runs above it."""
+    snapshot = await run.snapshot()
+    while snapshot.parent_run_id and not snapshot.finished_at:
+        snapshot = await runtime.run(snapshot.parent_run_id).snapshot()
+    return snapshot

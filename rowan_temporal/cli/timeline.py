@@ -9,6 +9,7 @@ from .exits import Exit
 from .questions import Reply, describe
 from .report import standing
 from .runtimes import find_run, thin
+from .signals import answer_signals, describe_signals
 from .terminal import out, styled, write_json
 from .wording import RESULT_LINES, STATE_STYLES, block, call_ending, call_title
 from .workspace import Workspace
@@ -19,8 +20,12 @@ async def show(workspace: Workspace, prefix: str, *, full: bool, json: bool) -> 
         run = await find_run(runtime, prefix)
         snapshot = await run.snapshot()
         past = await run.events()
+        ending = await standing(workspace, runtime, snapshot)
+        signals = await answer_signals(runtime, snapshot)
+        if signals:
+            ending = Text("\n").join([ending, describe_signals(runtime, snapshot, signals)])
     if json:
-        write_json({**snapshot.model_dump(), "events": past})
+        write_json({**snapshot.model_dump(), "events": past, "signals": [signal._asdict() for signal in signals]})
         return Exit.OK
     began = f"{snapshot.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z}"
     out.print(styled(f"{snapshot.id} of {snapshot.agent_id}, started {began}", "bold"))
@@ -28,8 +33,7 @@ async def show(workspace: Workspace, prefix: str, *, full: bool, json: bool) -> 
         if entry := _entry(event, snapshot, full):
             seconds = (event.at - snapshot.created_at).total_seconds()
             out.print(Text.assemble((f"+{seconds:.1f}s ", "dim"), entry))
-    resolved = {event.tool_call_id for event in past if isinstance(event, events.ToolCallResolved)}
-    out.print(standing(workspace, snapshot, resolved))
+    out.print(ending)
     return Exit.OK
 
 

@@ -23,7 +23,7 @@ async def watch(workspace: Workspace, prefix: str, *, json: bool) -> Exit:
             return Exit.of((await run.snapshot()).state)
         with Display() as display:
             await first(_show(workspace, run, display), mind(runtime, run, display))
-        return await report(workspace, run, json=False)
+        return await report(workspace, runtime, run, json=False)
 
 
 async def _show(workspace: Workspace, run: Run, display: Display) -> None:

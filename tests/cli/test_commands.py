@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import threading
@@ -11,7 +12,7 @@ from tests.cli.shell import Shell, run_id
 TOOLS = '''
 from rowan_temporal import ToolContext, tool
 
-@tool
+@tool(read_only=True)
 async def quantity(ctx: ToolContext) -> int:
     """Ask how many."""
     asked = ctx.interaction.request(prompt="How many?", schema={"type": "integer"})
@@ -59,6 +60,8 @@ def test_every_command_does_its_job_on_each_store(stored, model):
     assert any("Serving" in line for line in worker.stderr)
     assert (rowan.folder / "a.txt").read_text() == "one\n" and not (rowan.folder / "b.txt").exists()
     rowan("answer", run, "41")
+    assert any(f"rowan approve {run}" in line for line in watch.stderr)
+    rowan("approve", run)
     assert f"rowan resolve {run} --happened" in watch.stderr.read() and watch.wait() == 1
     assert "not that" in model.requests[-1].results[1] and model.requests[-1].last == "42"
 
@@ -151,11 +154,13 @@ def test_help_imports_nothing_heavy(rowan):
     assert not imported & {"temporalio", "sqlalchemy", "pydantic", "openai", "rich"}
 
 
-def test_the_demo_outlives_a_killed_worker_and_leaves_nothing(rowan, tmp_path):
+def test_the_demo_pays_once_though_its_worker_is_killed_and_leaves_nothing(rowan, tmp_path):
     (temporary := tmp_path / "tmp").mkdir()
-    done = rowan("demo", TMPDIR=str(temporary), TEMPORAL_ADDRESS="127.0.0.1:1", ROWAN_STORE="mine.db")
-    assert "Plan:" in done.stdout
-    for words in ("SCRIPTED", "SIGKILL", "approves for itself", "has 1 line", "--model"):
+    elsewhere = {"TEMPORAL_ADDRESS": "127.0.0.1:1", "ROWAN_STORE": "mine.db"}
+    (temporary.parent / "bwrap").symlink_to(shutil.which("false"))  # No sandbox can start.
+    done = rowan("demo", TMPDIR=str(temporary), PATH=f"{temporary.parent}:{rowan.env['PATH']}", **elsewhere)
+    assert "is refunded" in done.stdout
+    for words in ("SCRIPTED", "approves for itself", "SIGKILL", "Found in the ledger", "has 1 refund", "--model"):
         assert words in done.stderr
     assert not [*temporary.iterdir(), *rowan.folder.iterdir()]
     assert str(temporary) not in subprocess.check_output(["ps", "axww"], text=True)

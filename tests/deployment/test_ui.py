@@ -1,6 +1,8 @@
 """The Temporal UI tells a Run's story, and can answer it."""
 
+import asyncio
 import json
+import os
 import re
 from urllib.parse import quote
 
@@ -12,6 +14,7 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 from rowan_temporal import AgentRuntime, Phase
 from rowan_temporal.testing import Call, HttpError, TemporalServer
 from rowan_temporal.workflows.display import label
+from tests.cli.shell import Shell
 from tests.deployment.support import create, program
 from tests.support import ask, events_of, histories, make_agent, until
 from worker import bootstrap
@@ -75,6 +78,28 @@ async def test_an_operator_finds_a_waiting_run_reads_it_and_approves_it(page, st
             await page.goto(page.url.replace("user-metadata", "timeline"))
             await expect(page.get_by_text("Failed", exact=True).first).to_be_visible()
             await expect(page.get_by_text("out of credit").first).to_be_visible()
+
+
+async def test_on_the_embedded_server_the_owner_answers_with_what_the_command_prints(page, model, tmp_path):
+    rowan = Shell(tmp_path, {**os.environ, "ROWAN_STORE": str(tmp_path / ".rowan/rowan.db")})
+    async with await AgentRuntime.init(rowan.env["ROWAN_STORE"]) as runtime:
+        model.add(Call("write", path="a", content="approved"), "Written.")
+        agent = await runtime.create_agent({"model": model.config(), "cwd": tmp_path, "approve": ["write"]})
+        run, _ = await ask(runtime, agent)
+        with rowan.stack:
+            ui = rowan.start("ui", run.id)
+            url = await asyncio.to_thread(ui.stdout.readline)
+            yes = await asyncio.to_thread(next, (line for line in ui.stderr if line.startswith("  yes: ")))
+        signal = json.loads(yes.removeprefix("  yes: "))
+
+        await page.goto(url.strip())
+        await page.get_by_role("tab", name="User Metadata").click()
+        details = page.frame_locator("#user-metadata-current-details")
+        await expect(details.get_by_text("also needs the")).to_contain_text(f"rowan show {run.id}")
+        await expect(details.locator("body")).not_to_contain_text(signal["code"])
+        await send_answer(page, json.dumps(signal))
+        assert (await events_of(run))[-1].to_state == "completed"
+    assert (tmp_path / "a").read_text() == "approved"
 
 
 async def test_the_details_say_how_to_answer_what_was_cut_and_what_was_refused(runtime, model):
