@@ -7,6 +7,8 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PROMPT ?= Look at this folder and say in three sentences what it holds.
 run: export ROWAN_PROMPT := $(value PROMPT)
 
+SANDBOX_CHOICE := import asyncio, rowan_temporal.tools as t; print("none" if asyncio.run(t.sandbox_problem()) else "")
+
 .PHONY: run test lint chaos bench install constraints
 
 run: .venv/all.installed
@@ -16,8 +18,9 @@ else
 	@$(BIN)/rowan demo
 endif
 
+# Where no sandbox can start, its own tests are skipped, and the others' commands must not wait for a person.
 test: install
-	$(BIN)/python -m pytest -n 6 $(ARGS)
+	ROWAN_SANDBOX=$$($(BIN)/python -c '$(SANDBOX_CHOICE)') $(BIN)/python -m pytest -n 6 $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 SUFFIX = ".untrusted"
 _PLACEHOLDER_MODE = stat.S_ISVTX | 0o755
 """The sticky bit tells a placeholder from a folder that a person made."""
+_HUGE_FOLDER_BYTES = 1 << 18
 _HARMLESS_SETTING = re.compile(
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|precomposeunicode|autocrlf|eol)"
     r"|extensions\.(objectformat|refstorage)|user\.(name|email)|init\.defaultbranch|commit\.gpgsign|pull\.(rebase|ff)"
@@ -41,6 +42,8 @@ class Baseline(BaseModel):
     """What was there before a command. It is kept in a file as well, in case the worker is killed meanwhile."""
 
     grant: Grant
+    root_inode: int
+    """It tells the project from another folder that has since taken its path."""
     watched: dict[str, Watched]
     git_folders: set[str]
     rowan_folders: set[str]
@@ -72,7 +75,9 @@ def placeholder(path: str) -> Iterator[None]:
 
 def _remove_placeholder(path: str, descriptor: int) -> None:
     with contextlib.suppress(OSError):
-        if os.fstat(descriptor).st_mode & stat.S_ISVTX:
+        # A folder that has changed is listed again, so beside many thousands of files the placeholder stays.
+        is_huge = os.stat(os.path.dirname(path)).st_size > _HUGE_FOLDER_BYTES
+        if os.fstat(descriptor).st_mode & stat.S_ISVTX and not is_huge:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             os.rmdir(path)
 
@@ -81,7 +86,11 @@ def _remove_placeholder(path: str, descriptor: int) -> None:
 def guarding(grant: Grant, rules: Rules, private: str | None, notes: list[str]) -> Iterator[None]:
     """On leaving, set aside the protected paths that appeared meanwhile, and say so in `notes`."""
     baseline = Baseline(
-        grant=grant, watched=rules.watched, git_folders=rules.git_folders, rowan_folders=rules.rowan_folders
+        grant=grant,
+        root_inode=os.stat(rules.root or "/").st_ino,
+        watched=rules.watched,
+        git_folders=rules.git_folders,
+        rowan_folders=rules.rowan_folders,
     )
     with _mutex:
         # What a command that is still running has made must not pass for something that was always there.
@@ -115,8 +124,10 @@ def clean_up_after_killed_workers() -> None:
     def finish(folder: str) -> None:
         for name in glob.glob("*/*.json", root_dir=folder):
             with contextlib.suppress(OSError, ValueError):
-                for note in _restore(Baseline.model_validate_json(Path(folder, name).read_bytes())):
-                    logger.warning("A worker was killed during a command. %s", note)
+                baseline = Baseline.model_validate_json(Path(folder, name).read_bytes())
+                if os.stat(baseline.grant.root or "").st_ino == baseline.root_inode:
+                    for note in _restore(baseline):
+                        logger.warning("A worker was killed during a command. %s", note)
 
     remove_abandoned(finish)
 

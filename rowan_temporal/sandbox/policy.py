@@ -1,7 +1,6 @@
 """What the core tools may reach: the sandbox's table, worked out for one project as it is now."""
 
 import contextlib
-import itertools
 import os
 import site
 import sys
@@ -83,7 +82,7 @@ class _Policy:
     # What is granted.
 
     def _allow_projects(self, root: str) -> None:
-        rules, route = self._rules, follow(os.path.abspath(root))
+        rules, route = self._rules, follow(root)
         rules.root = route.real
         for part in toolchains.system():
             self._allow(part, READABLE)
@@ -161,11 +160,9 @@ class _Policy:
         for place, name in (("/tmp", "tmp"), (rules.home, "home")):
             rules.places.setdefault(place, Rule(Access.WRITE, source=f"{private}/{name}"))
         # A write beside the project must fail, and not seem to work while it lands in a private folder.
-        above = list(lineage(rules.root or "/"))[1:]
-        for folder, parent in itertools.pairwise(above):
-            is_in_private = parent in rules.places and rules.places[parent].source
-            if is_in_private and not os.path.basename(folder).startswith("."):
-                rules.places.setdefault(folder, OUTSIDE)
+        parent = os.path.dirname(rules.root or "/")
+        if rules.rule_for(parent).source and not os.path.basename(parent).startswith("."):
+            rules.places.setdefault(parent, OUTSIDE)
 
     # What is taken back.
 

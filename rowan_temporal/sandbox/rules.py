@@ -15,7 +15,7 @@ class Grant:
     """All that decides what the core tools may reach."""
 
     root: str | None = None
-    """Without one, only the skills can be read."""
+    """An absolute path. Without one, only the skills can be read."""
     settings: Sandbox = field(default_factory=Sandbox)
     skills: Sequence[str] = ()
     """The paths of the selected skills' files."""

@@ -35,6 +35,7 @@ _PARTS_BY_MARKER = {
 }
 """What else an installation needs, by a file or folder that tells its kind."""
 _CREDENTIALS = ("pip.conf", ".condarc", ".npmrc", "etc/npmrc", "lib/node_modules/npm/npmrc", ".env")
+_INSTALLATIONS_IN = {"usr": (".", "local"), "lib": ("..",), "versions": ("*", "*/envs/*"), "installs": ("*/*",)}
 _MAX_LOOSE_PROGRAMS = 64
 
 
@@ -100,7 +101,7 @@ def base_python(environment: str, home: str) -> list[str]:
 
 
 def _installation(prefix: str, home: str) -> list[str]:
-    if is_shared(prefix, home) or is_within(prefix, "/usr"):
+    if is_shared(prefix, home) or prefix in ("/usr", "/usr/local"):
         return []
     present = set(names_in(prefix))
     parts = list(_LIBRARIES)
@@ -111,17 +112,12 @@ def _installation(prefix: str, home: str) -> list[str]:
     return [f"{prefix}/{part}" for part in parts if part in present]
 
 
-@functools.lru_cache(maxsize=256)
 def credentials_in(part: str) -> list[str]:
-    """The package managers' settings inside a part that holds whole installations, such as pyenv's `versions`."""
-    patterns = {
-        "usr": ("", "local/"),
-        "versions": ("*/", "*/envs/*/"),
-        "installs": ("*/*/",),
-        "lib": ("../",),
-    }.get(os.path.basename(part), ())
-    found = (glob.glob(f"{pattern}{name}", root_dir=part) for pattern in patterns for name in _CREDENTIALS)
-    return [os.path.realpath(f"{part}/{path}") for paths in found for path in paths]
+    """The package managers' settings that lie among the code, as in each of pyenv's `versions`."""
+    patterns = _INSTALLATIONS_IN.get(os.path.basename(part), ())
+    prefixes = (f"{part}/{found}" for pattern in patterns for found in glob.glob(pattern, root_dir=part))
+    paths = (f"{prefix}/{name}" for prefix in prefixes for name in _CREDENTIALS)
+    return [path for path in paths if os.access(path, os.F_OK)]
 
 
 def is_shared(folder: str, home: str) -> bool:

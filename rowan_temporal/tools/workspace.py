@@ -1,6 +1,7 @@
 """What the core tools may touch."""
 
 import contextlib
+import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -40,7 +41,8 @@ class Workspace:
     @property
     def environment(self) -> Environment:
         settings = Sandbox() if self.sandbox == "none" else self.sandbox
-        grant = Grant(self.root, settings, [skill.path for skill in self.skills if skill.path], list(self.hidden))
+        root = None if self.root is None else os.path.abspath(self.root)
+        grant = Grant(root, settings, [skill.path for skill in self.skills if skill.path], list(self.hidden))
         return Environment(grant, self.sandbox != "none", self.may_leave_sandbox, self.scratch, self.run_id)
 
 
