@@ -1,4 +1,4 @@
-"""Protecting what no mount can: a path that does not exist yet, a link, and a repository that a command makes.
+"""Protecting what no mount can: a missing path, a link, and a repository or module that a command makes.
 
 These are noted before a command and compared after it. Whatever it put there is renamed, never deleted, since a person
 may have made it in the meantime.
@@ -12,6 +12,7 @@ import logging
 import os
 import re
 import stat
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from . import files, git
+from .imports import shadowing_modules
 from .paths import follow, link_target, names_in, open_exactly, opened_folder
 from .policy import rules_for
 from .rules import Access, Grant, Rules, Watched
@@ -47,6 +49,8 @@ class Baseline(BaseModel):
     watched: dict[str, Watched]
     git_folders: set[str]
     rowan_folders: set[str]
+    shadowing_modules: set[str]
+    import_path: list[str]
 
 
 _in_flight: dict[int, Baseline] = {}
@@ -85,12 +89,15 @@ def _remove_placeholder(path: str, descriptor: int) -> None:
 @contextlib.contextmanager
 def guarding(grant: Grant, rules: Rules, private: str | None, notes: list[str]) -> Iterator[None]:
     """On leaving, set aside the protected paths that appeared meanwhile, and say so in `notes`."""
+    import_path = [os.path.realpath(entry) for entry in sys.path]
     baseline = Baseline(
         grant=grant,
         root_inode=os.stat(rules.root or "/").st_ino,
         watched=rules.watched,
         git_folders=rules.git_folders,
         rowan_folders=rules.rowan_folders,
+        shadowing_modules=shadowing_modules(rules, import_path),
+        import_path=import_path,
     )
     with _mutex:
         # What a command that is still running has made must not pass for something that was always there.
@@ -99,6 +106,7 @@ def guarding(grant: Grant, rules: Rules, private: str | None, notes: list[str]) 
                 baseline.watched |= other.watched
                 baseline.git_folders &= other.git_folders
                 baseline.rowan_folders &= other.rowan_folders
+                baseline.shadowing_modules &= other.shadowing_modules
         _in_flight[id(baseline)] = baseline
     with contextlib.ExitStack() as stack:
         stack.callback(_forget, baseline)
@@ -152,6 +160,9 @@ def _restore(baseline: Baseline) -> list[str]:
             with checking(folder):
                 if os.path.islink(folder) or names_in(folder):
                     notes.append(_set_aside(folder))
+        for path in sorted(shadowing_modules(now, baseline.import_path) - baseline.shadowing_modules):
+            with checking(path):
+                notes.append(_set_aside(path))
         for folder in sorted(now.git_folders - baseline.git_folders):
             with checking(folder):
                 notes += _disarm(folder, now)

@@ -12,7 +12,7 @@ from .rules import ENV_FILE, OUTSIDE, STORE, Access, Rule, Rules
 from .sockets import reachable_sockets
 
 GIT_FOLDER = f"{OWN_FOLDER}/git"
-_STAND_IN = b"# The sandbox hides this file."
+_STAND_INS = (b"# The sandbox hides this file.", b"# hidden", b"#", b"")
 _MAX_STAND_IN_BYTES = 1 << 20
 _SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")
 
@@ -114,8 +114,9 @@ class Mounts:
         elif rule is ENV_FILE and os.path.isfile(place):
             # Programs that load it go on without its values. Git takes any other size for a change.
             size = min(os.path.getsize(place), _MAX_STAND_IN_BYTES)
+            stand_in = next(text for text in _STAND_INS if len(text) <= size).ljust(size)
             mode = f"{os.stat(place).st_mode & 0o777:04o}"
-            self.arguments += ["--perms", mode, "--ro-bind-data", self._data(_STAND_IN[:size].ljust(size)), place]
+            self.arguments += ["--perms", mode, "--ro-bind-data", self._data(stand_in), place]
         elif os.path.exists(place):
             self.arguments += ["--perms", "0000", "--ro-bind-data", self._data(b""), place]
 

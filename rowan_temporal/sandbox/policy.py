@@ -86,7 +86,7 @@ class _Policy:
         rules.root = route.real
         for part in toolchains.system():
             self._allow(part, READABLE)
-        for path in toolchains.SYSTEM_DATA:
+        for path in toolchains.system_data():
             self._hide(path, OUTSIDE)
         self._allow(route, WRITABLE)
         self._allow_named(self._grant.settings.write, WRITABLE)

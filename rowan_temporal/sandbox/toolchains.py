@@ -15,12 +15,12 @@ from .paths import Route, follow, is_within, names_in, stamp
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store")
 SYSTEM_SETTINGS = (
     *("alternatives", "ld.so.cache", "passwd", "group", "nsswitch.conf", "hosts", "resolv.conf", "localtime"),
-    *("os-release", "protocols", "services", "mime.types", "fonts", "python3.*", "java", "java-*/security"),
-    *("java-*/*.cfg", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/tls/cert.pem"),
+    *("os-release", "protocols", "services", "mime.types", "fonts", "python3.*", "java", "java-*"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/tls/cert.pem"),
     *("pki/ca-trust", "ca-certificates/extracted", "crypto-policies", "maven/m2.conf", "maven/logging"),
 )
 """All that a command sees of /etc."""
-SYSTEM_DATA = ("/usr/src", "/usr/local/src", "/usr/local/etc", "/usr/local/var", "/usr/etc/npmrc")
+_SYSTEM_DATA = ("/usr/src", "/usr/local/src", "/usr/local/etc", "/usr/local/var", "/etc/java-*/management")
 """Applications and their settings are kept here, among the programs."""
 
 _PROGRAM_FOLDERS = {"bin", "sbin", "shims", "condabin", ".bin"}
@@ -43,6 +43,10 @@ _MAX_LOOSE_PROGRAMS = 64
 def system() -> list[Route]:
     settings = (path for pattern in SYSTEM_SETTINGS for path in sorted(glob.glob(f"/etc/{pattern}")))
     return _routes([*SYSTEM, *settings])
+
+
+def system_data() -> list[str]:
+    return [path for pattern in _SYSTEM_DATA for path in glob.glob(pattern)]
 
 
 def search_path() -> list[str]:

@@ -40,6 +40,10 @@ def test_workers_scale_get_time_to_drain_and_share_the_password(services):
     assert {services[name]["environment"][variable] for name, variable in readers.items()} == {"chosen"}
 
 
+def test_the_workers_say_that_their_container_is_what_confines_commands(services):
+    assert services["worker"]["environment"]["ROWAN_SANDBOX"] == "none"
+
+
 def test_the_image_copies_exactly_what_the_build_context_holds():
     lines = [line.split() for line in (ROOT / "Dockerfile").read_text().splitlines()]
     copied = {name for words in lines if words[:1] == ["COPY"] for name in words[1:-1]}

@@ -13,7 +13,7 @@ from rowan_temporal.sandbox import Scratch
 from rowan_temporal.tools import ToolContext, Workspace
 from tests.tools.support import run
 
-CALLS = 41
+ROUNDS, CALLS = 12, 11
 SHAPES = {
     "100 files in 10 folders": ((10,), 10),
     "100,000 files in one folder": ((), 100_000),
@@ -41,20 +41,28 @@ async def milliseconds(workspace, tool="bash", **args):
 
 
 async def main():
-    print("| repository | first command | later commands | without the sandbox | `read` |\n|---|---|---|---|---|")
-    for title, shape in SHAPES.items():
-        with tempfile.TemporaryDirectory() as folder, contextlib.closing(Scratch()) as scratch:
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(contextlib.closing(Scratch()))
+        first, cells = {}, {}
+        for title, shape in SHAPES.items():
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
             make_repository(Path(folder), *shape)
             Path(folder, "notes").touch()
             inside, outside = Workspace(folder, scratch=scratch), Workspace(folder, sandbox="none")
-            times = [await milliseconds(inside, command="true")]
-            for workspace, args in (
-                (inside, {"command": "true"}),
-                (outside, {"command": "true"}),
-                (inside, {"tool": "read", "path": "notes"}),
-            ):
-                times.append(statistics.median([await milliseconds(workspace, **args) for _ in range(CALLS)]))
-            print(f"| {title} | {' | '.join(f'{time:.0f} ms' for time in times)} |", flush=True)
+            first[title] = await milliseconds(inside, command="true")
+            cells[title] = [
+                (inside, {"command": "true"}, []),
+                (outside, {"command": "true"}, []),
+                (inside, {"tool": "read", "path": "notes"}, []),
+            ]
+        # The rounds take turns, and the best one counts, so that other work on the machine matters little.
+        for _ in range(ROUNDS):
+            for workspace, args, medians in itertools.chain(*cells.values()):
+                medians.append(statistics.median([await milliseconds(workspace, **args) for _ in range(CALLS)]))
+    print("| repository | first command | later commands | without the sandbox | `read` |\n|---|---|---|---|---|")
+    for title, row in cells.items():
+        times = [first[title], *(min(medians) for _, _, medians in row)]
+        print(f"| {title} | {' | '.join(f'{time:.0f} ms' for time in times)} |")
 
 
 if __name__ == "__main__":

@@ -150,6 +150,14 @@ async def test_no_rowan_folder_or_program_of_the_worker_can_be_made(machine, mon
     assert not list(root.rglob(".rowan")) and sorted(os.listdir(root / "bin")) == ["bwrap.untrusted", "mine"]
 
 
+async def test_no_new_module_takes_the_place_of_a_library_that_the_worker_imports(machine, monkeypatch):
+    monkeypatch.syspath_prepend(machine.root)
+    await machine.output("mkdir anthropic tests email; touch {anthropic,tests}/__init__.py app.py test.py json.md")
+    assert "renamed" in (await machine.call("write", path="colorsys.py", content="")).content
+    aside = sorted(name for name in os.listdir(machine.root) if name.endswith(".untrusted"))
+    assert aside == ["anthropic.untrusted", "colorsys.py.untrusted"]
+
+
 async def test_a_command_cannot_vouch_for_what_a_concurrent_one_planted(machine):
     wait = "until test -e {}; do sleep 0.01; done".format
     first = asyncio.create_task(machine.bash(f"git init -q; git config x.y z; touch made; {wait('second')}"))

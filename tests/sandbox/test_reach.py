@@ -42,7 +42,7 @@ async def test_only_the_project_can_be_changed(machine):
 
 
 async def test_a_command_has_no_privileges(machine):
-    assert await machine.output("grep -E 'CapEff|CapBnd|NoNewPrivs' /proc/self/status | cut -f2 | xargs") == (
+    assert await machine.output("grep -E 'CapEff|CapPrm|NoNewPrivs' /proc/self/status | cut -f2 | xargs") == (
         "0000000000000000 0000000000000000 1"
     )
     assert not (await machine.bash("test -w /proc/sys/kernel/core_pattern")).ok
@@ -188,7 +188,8 @@ async def test_a_link_that_a_command_makes_widens_no_grant(machine, monkeypatch)
     private, other = secret.parents[1], machine.repository(machine.folder / "other")
     await machine.output(
         f"rm -r skill; for name in skill in out; do ln -s {private} $name; done; ln -s {private}/bin bin;"
-        f"mkdir -p venv/bin; touch venv/pyvenv.cfg; ln -s {private}/bin/python venv/bin; echo gitdir: {other}/.git > .git"
+        f"mkdir -p venv/bin; touch venv/pyvenv.cfg; ln -s {private}/bin/python venv/bin;"
+        f"echo gitdir: {other}/.git > .git"
     )
     assert not await machine.can_read(secret) and not await machine.can_read("in/lib/key")
     assert not await machine.can_read(put(other / ".git/description"))
