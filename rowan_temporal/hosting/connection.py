@@ -16,7 +16,7 @@ from temporalio.service import GrpcCompression, RPCError
 
 from ..control.signing import Signer, find_signer
 from ..domain.errors import InvalidArgument, TemporalUnavailable
-from ..domain.values import redact
+from ..domain.secrecy import redact_error, secrets_in
 from ..store.records import Records
 from ..workflows.display import ATTRIBUTES
 from . import embedded
@@ -85,7 +85,7 @@ async def _reach(temporal: Client | str | None, options: dict[str, Any]) -> tupl
                 DescribeNamespaceRequest(namespace=client.namespace), retry=True
             )
     except (RuntimeError, RPCError, TimeoutError, ValueError, OSError) as error:
-        reason = redact(str(error)[:300] or "no answer", [key] if (key := options.get("api_key")) else [])
+        reason = redact_error(str(error) or "no answer", secrets_in("key", options.get("api_key") or ""))[:300]
         raise TemporalUnavailable(
             f"Cannot use Temporal at {where}: {reason}. Check `temporal` or TEMPORAL_ADDRESS, and TEMPORAL_NAMESPACE. "
             "With a SQLite store, leave both out to get an embedded server."

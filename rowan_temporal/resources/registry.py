@@ -99,7 +99,7 @@ class Registry:
         return missing_code("phase", ref.name, ref.source_id)
 
     def secrets(self) -> list[str]:
-        loads = (code for loads in self._loads.values() for code in loads)
+        loads = (code for loads in list(self._loads.values()) for code in loads)  # Workflow threads call this too.
         return [secret for code in loads for connection in code.connections for secret in connection.secrets]
 
     async def release_replaced(self) -> None:

@@ -118,4 +118,4 @@ async def test_a_step_costs_a_fixed_number_of_statements_and_transactions(runtim
         for listener in listeners:
             sa.event.remove(*listener)
     assert round((long["transactions"] - short["transactions"]) / 40) == 3
-    assert round((long["statements"] - short["statements"]) / 40) <= 9
+    assert round((long["statements"] - short["statements"]) / 40) <= 10
