@@ -148,6 +148,7 @@ class CompletionsReader(Reader):
                     raise ServerError(choice.get("error") or f"finish_reason: {reason}")
                 if self.stop in (None, "stop"):
                     self.stop = "refusal" if self._refused else _STOPS.get(reason, "stop")
+                    self.reason = reason
 
     def reply(self, token_limit: int | None) -> Reply:
         if self._details:

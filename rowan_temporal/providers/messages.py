@@ -160,6 +160,7 @@ class MessagesReader(Reader):
                     if reason == "model_context_window_exceeded" and not self.size:
                         raise ServerError(reason)
                     self.stop = _STOPS.get(reason, "stop")
+                    self.reason = reason
             case "message_stop":
                 self.end()
 

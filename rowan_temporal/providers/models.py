@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from ..domain.config import Protocol
 from ..domain.values import clean
 from . import completions, messages, responses
+from .classification import classify
 from .endpoints import Endpoint
-from .errors import ModelError, ServerError, classify
+from .errors import ModelError, ServerError
 from .replies import OnDelta, Reader, Reply
 from .requests import ModelRequest, token_limit
 
@@ -58,6 +59,10 @@ def _find_listing(endpoint: Endpoint) -> "Listing | None":
     return find(endpoint)
 
 
+def _shown(text: str, endpoint: Endpoint) -> str:
+    return clean(endpoint.redact(text)[:_MAX_ERROR_CHARS])
+
+
 class Models:
     """A worker's connections to model servers."""
 
@@ -75,18 +80,23 @@ class Models:
             await transport.exchange(endpoint, path, headers, body, reader)
             reply = reader.reply(token_limit(request, endpoint.config))
         except ServerError as error:
-            failure = classify(error, endpoint.key_setting)
+            failure = classify(error, endpoint.key_setting, endpoint.config.id)
         except ModelError as error:
             failure = error
         except MALFORMED as error:
             reason = f"{type(error).__name__}: {error}"
-            failure = ModelError("transient", f"The model's stream is not valid {endpoint.protocol} ({reason}).")
+            failure = ModelError("malformed", f"The model's stream is not valid {endpoint.protocol} ({reason}).")
         else:
             cost = listing.cost(reply.usage) if listing else None
             return reply if cost is None else replace(reply, usage=reply.usage.model_copy(update={"cost": cost}))
         # Made anew outside the handlers, so that nothing which saw a key is chained to it.
-        text = clean(endpoint.redact(str(failure))[:_MAX_ERROR_CHARS])
-        raise ModelError(failure.kind, f"{endpoint.config.provider}/{endpoint.config.id}: {text}", failure.retry_after)
+        raise ModelError(
+            failure.kind,
+            f"{endpoint.config.provider}/{endpoint.config.id}: {_shown(str(failure), endpoint)}",
+            failure.retry_after,
+            said=_shown(failure.said, endpoint),
+            responded=failure.responded or reader.responded,
+        )
 
     async def context_window(self, endpoint: Endpoint) -> int:
         if endpoint.config.context_window:

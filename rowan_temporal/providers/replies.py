@@ -27,6 +27,8 @@ class Reply:
     content: list[Part]
     usage: Usage
     stop: Stop
+    reason: str | None = None
+    """The provider's own word or explanation, if it refused or filtered the reply."""
 
 
 @dataclass(eq=False, slots=True)
@@ -47,6 +49,8 @@ class Reader(ABC):
         """Set once the server has said that the reply is whole."""
         self.ended = False
         """Set once nothing more can follow, not even usage."""
+        self.reason: str | None = None
+        self.responded = False
         self.size = 0
         self._on_delta = on_delta
         self._blocks: list[Block] = []
@@ -157,7 +161,7 @@ class Reader(ABC):
                 content.append(ThinkingPart(text=text, opaque=opaque))
             elif text:
                 content.append(TextPart(text=text))
-        return Reply(content, usage, stop)
+        return Reply(content, usage, stop, self.reason if stop == "refusal" else None)
 
 
 _FIGURES = {

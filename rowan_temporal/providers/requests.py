@@ -47,6 +47,8 @@ class ModelRequest:
     allow_tools: bool = True
     """False forbids calls, but keeps the tools in the request, since the prompt cache starts with them."""
     max_tokens: int | None = None
+    output_schema: dict[str, Any] | None = None
+    """The JSON Schema of the answer. The server is asked to enforce it where it can, so the prompt must give it too."""
 
 
 Encoder = Callable[[str, list[Part], Endpoint], Wire]

@@ -209,7 +209,7 @@ class ResponsesReader(Reader):
                     self.keep(item.block, {"encrypted_content": encrypted})
         self.count(response.get("usage"))
         if self._refused or (response.get("incomplete_details") or {}).get("reason") == "content_filter":
-            self.stop = "refusal"
+            self.stop, self.reason = "refusal", "refusal" if self._refused else "content_filter"
         elif "incomplete" in statuses:
             self.stop = "length"
         self.end()

@@ -86,6 +86,7 @@ class Transport:
             response = await self._client.post(
                 url, content=body, cast_to=httpx2.Response, stream=True, options={"timeout": timeout}
             )
+            reader.responded = True
             try:
                 await _read(response, reader, timeout)
             finally:
@@ -196,4 +197,4 @@ def _document(content: bytes) -> Any:
 
 
 def _stalled() -> ModelError:
-    return ModelError("transient", "The model's stream went on without adding to its reply.")
+    return ModelError("malformed", "The model's stream went on without adding to its reply.")

@@ -3,7 +3,7 @@
 from .model_calls import Call, ModelCall
 from .scripted import ScriptedModel
 from .server import TemporalServer
-from .steps import Drop, HttpError, Pause, Raw, Stream, Thinking
+from .steps import Drop, HttpError, Pause, Raw, Stop, Stream, Thinking
 
 __all__ = [
     "Call",
@@ -13,6 +13,7 @@ __all__ = [
     "Pause",
     "Raw",
     "ScriptedModel",
+    "Stop",
     "Stream",
     "TemporalServer",
     "Thinking",

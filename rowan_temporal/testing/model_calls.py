@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from itertools import groupby, pairwise
+from typing import Any, Literal, Self
 
 from ..domain.config import Protocol
 
@@ -17,10 +19,25 @@ class Call:
     args: dict[str, Any]
     id: str = field(default="", compare=False, repr=False)
     """Set on the calls of a received request."""
+    literal: str | None = field(default=None, compare=False, repr=False)
+    """The arguments' own JSON text, if the call was made with `raw` or received as text."""
 
     def __init__(self, name: str, args: Mapping[str, Any] | None = None, /, **named: Any) -> None:
         self.name = name
         self.args = {**(args or {}), **named}
+
+    @classmethod
+    def raw(cls, name: str, arguments: str) -> Self:
+        """A call whose arguments are sent as exactly this text, whether or not it is valid JSON."""
+        call = cls(name)
+        call.literal = arguments
+        with suppress(ValueError, TypeError):
+            call.args = dict(json.loads(arguments))
+        return call
+
+    @property
+    def arguments(self) -> str:
+        return json.dumps(self.args) if self.literal is None else self.literal
 
 
 @dataclass
@@ -82,10 +99,10 @@ class ModelCall:
         items = self.body["input" if self.protocol == "openai-responses" else "messages"]
         return [{"role": "user", "content": items}] if isinstance(items, str) else list(items)
 
-    def problem(self) -> str | None:
+    def problem(self, *, strict: bool = False) -> str | None:
         """Why a real provider would refuse this conversation."""
         try:
-            return next(self._problems(), None)
+            return next(self._problems(), None) or (self._misorder() if strict else None)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             return f"the request is malformed: {error!r}"
 
@@ -118,6 +135,24 @@ class ModelCall:
         if waiting:
             yield f"the call {min(waiting)} has no result right after it"
 
+    def _misorder(self) -> str | None:
+        """Why a server that checks the order of roles would refuse this conversation."""
+        if self.protocol == "anthropic-messages":  # Its results are part of a user message.
+            turns = [(item["role"], False) for item in self._items]
+        else:
+            turns = [(message.role, bool(message.calls)) for message in self.messages]
+        roles = [role for role, _ in turns]
+        if roles[0] != "user" or roles[-1] == "assistant":
+            return "the first message must be the user's, and the last must not be the assistant's"
+        for before, after in pairwise(roles):
+            if before == after != "tool" or (before, after) == ("tool", "user"):
+                return f"unexpected role {after!r} after role {before!r}"
+        # Mistral's templates pass over calls and results, and want the rest to alternate.
+        spoken = [role for role, calls in turns if role != "tool" and not calls]
+        if len(list(groupby(spoken))) < len(spoken):
+            return "conversation roles must alternate between user and assistant"
+        return None
+
 
 _DASHES = str.maketrans("_-", "aa")
 
@@ -126,7 +161,7 @@ def _read(item: dict[str, Any], protocol: Protocol) -> Iterator[SentMessage]:
     role, content = item.get("role"), item.get("content")
     blocks = content if isinstance(content, list) else []
     if item.get("type") == "function_call":
-        yield SentMessage("assistant", calls=[_call(item["call_id"], item["name"], json.loads(item["arguments"]))])
+        yield SentMessage("assistant", calls=[_call(item["call_id"], item["name"], item["arguments"])])
     elif item.get("type") == "function_call_output":
         yield _message("tool", item["output"], item["call_id"])
     elif role == "tool":
@@ -134,7 +169,7 @@ def _read(item: dict[str, Any], protocol: Protocol) -> Iterator[SentMessage]:
     elif role == "assistant":
         calls = [_call(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"]
         for call in item.get("tool_calls", ()):
-            calls.append(_call(call["id"], call["function"]["name"], json.loads(call["function"]["arguments"])))
+            calls.append(_call(call["id"], call["function"]["name"], call["function"]["arguments"]))
         yield SentMessage("assistant", _text(content, ""), calls)
     elif role == "user" and blocks and protocol == "anthropic-messages":
         for block in blocks:  # This protocol merges messages, so each block is read as one.
@@ -155,7 +190,8 @@ def _text(content: Any, separator: str = "\n\n") -> str:
     return content if isinstance(content, str) else separator.join(b["text"] for b in content or () if "text" in b)
 
 
-def _call(id: str, name: str, args: dict[str, Any]) -> Call:
-    call = Call(name, args)
+def _call(id: str, name: str, args: str | dict[str, Any]) -> Call:
+    call = Call(name, json.loads(args) if isinstance(args, str) else args)
+    call.literal = args if isinstance(args, str) else None
     call.id = id
     return call

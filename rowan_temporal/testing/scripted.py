@@ -27,7 +27,8 @@ class ScriptedModel:
     """Answers each request with the next step, or with `respond(request)` when no step is left.
 
     Like a provider, it refuses an invalid conversation. Leaving its `with` block raises `AssertionError` if it did
-    so, if a request found no step, or if a step was never used.
+    so, if a request found no step, or if a step was never used. With `strict`, it also refuses the orders of
+    roles that chat templates such as Mistral's and Gemma's refuse.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class ScriptedModel:
         respond: Callable[[ModelCall], Step] | None = None,
         context_window: int | None = None,
         record: bool = True,
+        strict: bool = False,
     ) -> None:
         self.requests: list[ModelCall] = []
         self.problems: list[str] = []
@@ -43,6 +45,7 @@ class ScriptedModel:
         self._respond = respond
         self._context_window = context_window
         self._record = record
+        self._strict = strict
         self._lock = threading.Lock()
         self._server: LoopbackServer | None = None
         self._cause: BaseException | None = None
@@ -92,7 +95,7 @@ class ScriptedModel:
             return _error(self._refuse(f"a step that raised {error!r}"))
 
     def _next(self, request: ModelCall, tokens: int) -> Step:
-        problem = request.problem()
+        problem = request.problem(strict=self._strict)
         with self._lock:
             if self._record:  # A fresh copy, so that a long test holds bytes and not parsed conversations.
                 self.requests.append(ModelCall(request.protocol, request.raw, request.headers))

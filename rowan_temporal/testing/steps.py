@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from .model_calls import Call, ModelCall
 
@@ -26,6 +26,17 @@ class Drop:
 
 
 @dataclass(frozen=True)
+class Stop:
+    """End the reply here, as one that reached its token limit or that the provider refused."""
+
+    reason: Literal["length", "refusal"]
+
+    def __post_init__(self) -> None:
+        if self.reason not in ("length", "refusal"):
+            raise ValueError(f'Stop takes "length" or "refusal", not {self.reason!r}.')
+
+
+@dataclass(frozen=True)
 class HttpError:
     status: int
     body: Any = None
@@ -40,7 +51,7 @@ class Raw:
     body: bytes
 
 
-Item: TypeAlias = str | Call | Thinking | Pause | Drop
+Item: TypeAlias = str | Call | Thinking | Pause | Drop | Stop
 
 
 class Stream:

@@ -7,14 +7,21 @@ from typing import Any
 from ..domain.config import Protocol
 from ..domain.values import new_id
 from .model_calls import Call
-from .steps import Drop, Item, Pause, Thinking
+from .steps import Drop, Item, Pause, Stop, Thinking
 
+Content = str | Call | Thinking | Pause | Drop
 Frames = Iterator[bytes | Pause | Drop]
 
 
 def frames(protocol: Protocol, items: Sequence[Item], input_tokens: int) -> Frames:
+    stop = None
+    if items and isinstance(items[-1], Stop):
+        stop, items = items[-1].reason, items[:-1]
+    content = [item for item in items if not isinstance(item, Stop)]
+    if len(content) < len(items):
+        raise ValueError("Stop must be the last item of its reply.")
     size = sum(len(item) if isinstance(item, str) else len(repr(item)) for item in items)
-    return _WRITERS[protocol](items, input_tokens, size // 4 + 1)
+    return _WRITERS[protocol](content, stop, input_tokens, size // 4 + 1)
 
 
 def _data(value: dict[str, Any]) -> bytes:
@@ -26,13 +33,13 @@ def _event(name: str, **fields: Any) -> bytes:
 
 
 def _halves(call: Call) -> tuple[str, str]:
-    text = json.dumps(call.args)
+    text = call.arguments
     return text[: len(text) // 2], text[len(text) // 2 :]
 
 
-def _blocks(items: Sequence[Item]) -> list[list[Item]]:
+def _blocks(items: Sequence[Content]) -> list[list[Content]]:
     """Neighbouring strings, and any pauses among them, are one block."""
-    blocks: list[list[Item]] = []
+    blocks: list[list[Content]] = []
     for item in items:
         if blocks and isinstance(blocks[-1][0], str) and not isinstance(item, Call | Thinking):
             blocks[-1].append(item)
@@ -41,7 +48,7 @@ def _blocks(items: Sequence[Item]) -> list[list[Item]]:
     return blocks
 
 
-def _completions(items: Sequence[Item], input_tokens: int, output_tokens: int) -> Frames:
+def _completions(items: Sequence[Content], stop: str | None, input_tokens: int, output_tokens: int) -> Frames:
     head = {"id": new_id("chatcmpl"), "object": "chat.completion.chunk", "created": 0, "model": "scripted"}
 
     def chunk(finish: str | None = None, **delta: Any) -> bytes:
@@ -62,13 +69,13 @@ def _completions(items: Sequence[Item], input_tokens: int, output_tokens: int) -
             calls += 1
         else:
             yield item
-    yield chunk("tool_calls" if calls else "stop")
+    yield chunk({"length": "length", "refusal": "content_filter", None: "tool_calls" if calls else "stop"}[stop])
     usage = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
     yield _data({**head, "choices": [], "usage": {**usage, "total_tokens": input_tokens + output_tokens}})
     yield b"data: [DONE]\n\n"
 
 
-def _responses(items: Sequence[Item], input_tokens: int, output_tokens: int) -> Frames:
+def _responses(items: Sequence[Content], stop: str | None, input_tokens: int, output_tokens: int) -> Frames:
     response = {"id": new_id("resp"), "object": "response", "model": "scripted"}
     yield _event("response.created", response={**response, "status": "in_progress", "output": []})
     output: list[dict[str, Any]] = []
@@ -81,7 +88,7 @@ def _responses(items: Sequence[Item], input_tokens: int, output_tokens: int) -> 
             continue
         if isinstance(first, Call):
             start = {"type": "function_call", "call_id": new_id("call"), "name": first.name, "arguments": ""}
-            name, block, end = "function_call_arguments", [*_halves(first)], {"arguments": json.dumps(first.args)}
+            name, block, end = "function_call_arguments", [*_halves(first)], {"arguments": first.arguments}
         elif isinstance(first, Thinking):
             start = {"type": "reasoning", "summary": []}
             end = {"summary": [{"type": "summary_text", "text": first.text}], "encrypted_content": new_id("sealed")}
@@ -99,10 +106,13 @@ def _responses(items: Sequence[Item], input_tokens: int, output_tokens: int) -> 
         output.append(start | end)
         yield _event("response.output_item.done", output_index=index, item=output[-1])
     usage = {"input_tokens": input_tokens, "output_tokens": output_tokens, "total_tokens": input_tokens + output_tokens}
-    yield _event("response.completed", response={**response, "status": "completed", "output": output, "usage": usage})
+    ending: dict[str, Any] = {"status": "incomplete" if stop else "completed", "output": output, "usage": usage}
+    if stop:
+        ending["incomplete_details"] = {"reason": "max_output_tokens" if stop == "length" else "content_filter"}
+    yield _event(f"response.{ending['status']}", response=response | ending)
 
 
-def _messages(items: Sequence[Item], input_tokens: int, output_tokens: int) -> Frames:
+def _messages(items: Sequence[Content], stop: str | None, input_tokens: int, output_tokens: int) -> Frames:
     message = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": "scripted", "content": []}
     yield _event("message_start", message={**message, "usage": {"input_tokens": input_tokens, "output_tokens": 0}})
     index = 0
@@ -130,12 +140,13 @@ def _messages(items: Sequence[Item], input_tokens: int, output_tokens: int) -> F
             yield _event("content_block_delta", index=index, delta=delta) if isinstance(delta, dict) else delta
         yield _event("content_block_stop", index=index)
         index += 1
-    reason = "tool_use" if any(isinstance(item, Call) for item in items) else "end_turn"
+    finished = "tool_use" if any(isinstance(item, Call) for item in items) else "end_turn"
+    reason = {"length": "max_tokens", "refusal": "refusal", None: finished}[stop]
     yield _event("message_delta", delta={"stop_reason": reason}, usage={"output_tokens": output_tokens})
     yield _event("message_stop")
 
 
-_WRITERS: dict[Protocol, Callable[[Sequence[Item], int, int], Frames]] = {
+_WRITERS: dict[Protocol, Callable[[Sequence[Content], str | None, int, int], Frames]] = {
     "openai-completions": _completions,
     "openai-responses": _responses,
     "anthropic-messages": _messages,

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from rowan_temporal.domain.messages import Message
 from rowan_temporal.domain.values import clean
 from rowan_temporal.providers import ModelError, ModelRequest, Turn
-from rowan_temporal.providers.errors import ServerError, classify
+from rowan_temporal.providers.classification import classify
+from rowan_temporal.providers.errors import ServerError
 from rowan_temporal.providers.models import _ADAPTERS, MALFORMED
 from rowan_temporal.testing import Call, ModelCall, Thinking
 from rowan_temporal.testing.streams import frames
@@ -73,7 +74,7 @@ def test_a_damaged_stream_fails_or_gives_a_reply_that_can_be_stored_and_sent(wir
     try:
         reply, streamed = assemble(wire, events)
     except ServerError as error:
-        assert classify(error, "key").kind
+        assert classify(error, "key", "model").kind
         return
     except (ModelError, *MALFORMED):
         return
