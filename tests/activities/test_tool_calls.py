@@ -14,6 +14,7 @@ from rowan_temporal.testing import Call
 from tests.support import ask, blocked_on, call_states, events_of, histories, load, make_agent, scheduled, until
 
 RAN = ("pending", "running")
+from tests.tools.test_bash import HOLD, any_alive
 
 
 async def test_values_and_ordinary_failures_go_back_to_the_model(runtime, model):
@@ -113,7 +114,7 @@ async def test_cancel_during_a_call(runtime, model, read_only, state):
 
 
 async def test_a_cancelled_command_is_killed_and_is_an_ordinary_failure(runtime, model, tmp_path):
-    model.add(Call("bash", command="echo $$ > pid; echo started; sleep 300"))
+    model.add(Call("bash", command=f"{HOLD}; echo started; sleep 300"))
     run = await runtime.start(await make_agent(runtime, model, cwd=tmp_path), "go")
     async for event in run.observe():
         if event.kind == "tool_state_changed" and event.progress:
@@ -121,7 +122,7 @@ async def test_a_cancelled_command_is_killed_and_is_an_ordinary_failure(runtime,
     await run.cancel()
     last = (await events_of(run, "tool_state_changed"))[-1].tool_call
     assert (last.state, "partly" in last.result.content) == ("failed", True)
-    await until(lambda: not (tmp_path / "/proc" / (tmp_path / "pid").read_text().strip()).exists())
+    await until(lambda: not any_alive(tmp_path))
 
 
 async def test_calls_run_in_order_and_read_only_neighbours_together(runtime, model):
