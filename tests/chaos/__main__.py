@@ -15,11 +15,11 @@ import time
 from collections import Counter
 
 from rowan_temporal import AgentRuntime
-from rowan_temporal.testing import Pause, ScriptedModel
+from rowan_temporal.testing import ScriptedModel
 from tests.chaos.checker import Findings
 from tests.chaos.cluster import Cluster
+from tests.chaos.model import InsistentDirector
 from tests.chaos.workload import workload
-from tests.durability.jobs import Director
 from tests.durability.ledger import Ledger
 from tests.postgres import find_postgres
 from tests.support import until
@@ -67,15 +67,11 @@ async def unleash(cluster, agents, seed, faults):
 
 async def main(seed, runs, faults):
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
-    started, agents, director = time.monotonic(), workload(seed, runs), Director()
+    started, agents = time.monotonic(), workload(seed, runs)
     ledger = Ledger(tempfile.mkdtemp(prefix="rowan-chaos-"))
     print(f"Seed {seed}: {runs} Runs on {len(agents)} Agents, {faults} faults. Logs: {ledger.folder}", flush=True)
 
-    def respond(request):
-        reply = director(request)
-        return [Pause(0.1), *(reply if isinstance(reply, list) else [reply])]
-
-    with ScriptedModel(respond=respond, record=False) as model:
+    with ScriptedModel(respond=InsistentDirector(), record=False) as model:
         async with Cluster(ledger).running(model=model.config(), seed=seed, runs=runs) as cluster:
             await unleash(cluster, agents, seed, faults)
             async with await AgentRuntime.init(store=cluster.store, temporal=cluster.temporal, worker=False) as runtime:

@@ -3,11 +3,14 @@
 import asyncio
 import contextlib
 
-from rowan_temporal import InteractionConflict, RunStateConflict
-from tests.chaos.workload import workload
+from rowan_temporal import RunStateConflict
+from tests.chaos.person import Person
+from tests.chaos.workload import follow_up, workload
 from tests.durability.app import agent_config
 from tests.durability.client import open_client
 from tests.durability.processes import insist, run_main
+
+MAX_FOLLOW_UPS = 3
 
 
 async def main(ledger, store, temporal, model, seed, runs, share, shares):
@@ -24,16 +27,45 @@ async def main(ledger, store, temporal, model, seed, runs, share, shares):
 
 async def tend_agent(runtime, ledger, model, agent, jobs):
     config = agent_config({**model, "context_window": agent.window}, agent.kind)
+    config["on_indeterminate"] = agent.on_indeterminate
     agent_id = await insist(lambda: runtime.create_agent(config, idempotency_key=agent.name))
+    person = Person(runtime, ledger)
 
     async def start(job):
         run = await insist(lambda: runtime.start(agent_id, job.text, idempotency_key=job.name))
         ledger.add("accepted", job=job.name, run=run.id, agent=agent_id)
         return run
 
+    async def tend(job, run):
+        await asyncio.gather(steer(run, ledger, job), cancel(run, job), person.answer_until_it_ends(run, job))
+        ledger.add("doubts", job=job.name, words=await person.review(run))
+
     for job, run in [(job, await start(job)) for job in jobs]:
-        await asyncio.gather(steer(run, ledger, job), cancel(run, job), answer(run, job))
-        ledger.add("ended", job=job.name)
+        await tend(job, run)
+        if job is not jobs[-1]:
+            ledger.add("ended", job=job.name)
+    earlier = agent.jobs
+    for number in range(MAX_FOLLOW_UPS):
+        if job := next_follow_up(ledger, agent, f"{agent.name}-again{number}", earlier):
+            await tend(job, await start(job))
+            earlier = [job]
+        else:
+            break
+    ledger.add("ended", job=jobs[-1].name)  # Only now, so that a successor takes up the follow-ups.
+
+
+def next_follow_up(ledger, agent, name, earlier):
+    """A code phase is told what to repeat. A model finds that in its conversation."""
+    for entry in ledger.read("follow_ups"):
+        if entry["name"] == name:
+            return follow_up(name, entry["text"])
+    left_by = {entry["job"]: entry["words"] for entry in ledger.read("doubts")}
+    words = [word for job in earlier for word in left_by[job.name]]
+    if not words:
+        return None
+    text = f"{agent.kind} {name}: {' '.join(words) if agent.kind == 'code' else 'look'}"
+    ledger.add("follow_ups", name=name, text=text)
+    return follow_up(name, text)
 
 
 async def steer(run, ledger, job):
@@ -48,14 +80,6 @@ async def cancel(run, job):
     if job.cancel_after is not None:
         await asyncio.sleep(job.cancel_after)
         await insist(run.cancel)
-
-
-async def answer(run, job):
-    while (boundary := await insist(run.wait)).type == "input_required":
-        for question in boundary.interactions:
-            with contextlib.suppress(InteractionConflict):  # The Run is ending.
-                await insist(lambda question=question: run.respond_interaction(question.id, job.approves))
-        await asyncio.sleep(0.05)
 
 
 if __name__ == "__main__":

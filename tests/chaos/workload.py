@@ -4,7 +4,9 @@ import random
 from dataclasses import dataclass
 
 STEPS = {
-    "pay": 5,
+    "pay": 4,
+    "book": 3,
+    "wire": 1.5,
     "tip": 4,
     "put": 2,
     "look": 1,
@@ -13,6 +15,7 @@ STEPS = {
     "refund": 1.2,
     "helper": 0.5,
     "cashier": 0.3,
+    "broker": 0.7,
 }
 
 
@@ -30,6 +33,7 @@ class Agent:
     name: str
     kind: str
     window: int
+    on_indeterminate: str
     jobs: list[Job]
 
 
@@ -38,9 +42,15 @@ def workload(seed, runs):
     while made < runs:
         kind, count = "code" if rng.random() < 0.2 else "job", min(rng.randint(2, 6), runs - made)
         jobs = [_job(rng, kind, f"r{made + n}") for n in range(count)]
-        agents.append(Agent(f"a{len(agents)}", kind, rng.choice([2200, 128_000, 128_000]), jobs))
+        window, on_indeterminate = rng.choice([2200, 128_000, 128_000]), rng.choice(["fail", "fail", "ask"])
+        agents.append(Agent(f"a{len(agents)}", kind, window, on_indeterminate, jobs))
         made += count
     return agents
+
+
+def follow_up(name, text):
+    """A Run that a client adds, so that an Agent's last doubts are asked about again too."""
+    return Job(name=name, text=text, steering=[], cancel_after=None, approves=True)
 
 
 def _job(rng, kind, name):

@@ -15,6 +15,9 @@ TOOLS = {
     "put": {"idempotent": True},
     "look": {"read_only": True},
 }
+LOST_REQUESTS, LOST_REPLIES = 0.1, 0.25
+"""The shares of the calls of `wire` and `book` that raise before their effect, and after it."""
+CONFIRMED = "was confirmed"
 BRANCHES = {"left": "look! tip put", "right": "tip put look!"}
 
 
@@ -52,7 +55,28 @@ def tools(ledger, slowest):
         while ledger.holds(effect):
             time.sleep(0.05)
 
-    return [*map(waiting, TOOLS), grind, hog]
+    def unreliable(name, confirm=None):
+        async def execute(effect: str, hold: bool, ctx: ToolContext):
+            luck = random.Random(ctx.tool_call_id).random()
+            if luck < LOST_REQUESTS:
+                raise TimeoutError("no reply")
+            result = act(name, effect, ctx)
+            await asyncio.sleep(random.Random(effect).random() * slowest)
+            if luck < LOST_REQUESTS + LOST_REPLIES:
+                ledger.add("lost_replies", call=ctx.tool_call_id)
+                raise TimeoutError("no reply")
+            ledger.add("returns", effect=effect)
+            return result
+
+        return tool(name=name, quick=False, confirm=confirm)(execute)
+
+    def find_in_ledger(args, ctx):
+        if any(entry["call"] == ctx.tool_call_id for entry in ledger.effects()):
+            ledger.add("returns", effect=args["effect"])
+            return f"{args['effect']} {CONFIRMED}"
+        return None
+
+    return [*map(waiting, TOOLS), grind, hog, unreliable("wire"), unreliable("book", confirm=find_in_ledger)]
 
 
 async def follow_script(ctx):

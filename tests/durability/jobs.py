@@ -2,7 +2,7 @@
 
 `job a: pay look+look put!` calls `pay`, then `look` twice at once, then `put`, which is held until it is released.
 `think!` holds the model's stream. Each call names its logical effect, such as `a/1.0`. With `code` in place of `job`,
-a code phase follows the script.
+a code phase follows the script. `pay@a/1.0` asks for that effect again.
 """
 
 import re
@@ -10,22 +10,24 @@ import threading
 
 from rowan_temporal.testing import Call, Pause, Stream
 
-_SCRIPT = re.compile(r"\b(job|code) (\S+): ([\w+! ]*)")
+_SCRIPT = re.compile(r"\b(job|code) (\S+): ((?:[\w+! ]|@[\w/.-]+)*)")
 _EFFECT = re.compile(r"[\w-]+(?:/\d+\.\d+)+")
-SUB_AGENTS = {"helper": "pay look", "cashier": "pay refund"}
+SUB_AGENTS = {"helper": "pay look", "cashier": "pay refund", "broker": "book wire"}
 
 
 def steps_of(text):
     """The last script in the text: its kind, its name, and for each step the calls' tools and arguments."""
     kind, job, script = _SCRIPT.findall(text)[-1]
     steps = [
-        [
-            (word.rstrip("!"), {"effect": f"{job}/{n}.{m}", "hold": "!" in word})
-            for m, word in enumerate(step.split("+"))
-        ]
+        [_call(word, f"{job}/{n}.{m}") for m, word in enumerate(step.split("+"))]
         for n, step in enumerate(script.split())
     ]
     return kind, job, steps
+
+
+def _call(word, own_effect):
+    name, _, earlier_effect = word.partition("@")
+    return name.rstrip("!"), {"effect": earlier_effect or own_effect, "hold": "!" in name}
 
 
 def task_for(sub_agent, effect):

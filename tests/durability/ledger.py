@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 
@@ -12,7 +13,7 @@ class Ledger:
 
     def add(self, topic, **fields):
         with (self.folder / f"{topic}.jsonl").open("ab", buffering=0) as file:
-            file.write(json.dumps({"pid": os.getpid(), **fields}).encode() + b"\n")
+            file.write(json.dumps({"pid": os.getpid(), "at": time.time(), **fields}).encode() + b"\n")
 
     def read(self, topic):
         offset, entries = self._read.get(topic, (0, []))
