@@ -12,9 +12,9 @@ from rowan_temporal import Skill, Tool, ToolContext, ToolError, ToolResult, tool
 from rowan_temporal.activities import delivery, model_step
 from rowan_temporal.testing import Call
 from tests.support import ask, blocked_on, call_states, events_of, histories, load, make_agent, scheduled, until
+from tests.tools.test_bash import HOLD, any_alive
 
 RAN = ("pending", "running")
-from tests.tools.test_bash import HOLD, any_alive
 
 
 async def test_values_and_ordinary_failures_go_back_to_the_model(runtime, model):
