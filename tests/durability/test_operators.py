@@ -20,7 +20,7 @@ async def test_a_workflow_ended_from_outside_ends_its_run_and_frees_its_queue(on
     await rig.reached(tool=1)
     await rig.thinking("model")
     assert await endings(*runs[2:]) == ["input_required"] * 3
-    following = await rig.start_behind(runtime, runs[0], "job next: pay")
+    following = await rig.start_behind(runtime, runs[0], "job next: tip")
     (child,) = [runtime.run(run.id) for run in (await runtime.list_runs()).items if run.parent_run_id]
     observers = asyncio.gather(*map(events_of, [*runs, child]))
 
