@@ -11,11 +11,12 @@ A number that a float would round (see `loads_exact`) takes its stored form here
 """
 
 import math
+import sys
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from .numbers import as_decimal, is_long_number, loads_exact, marked_digits
+from .numbers import TOO_LONG, as_decimal, is_huge_number, is_long_number, loads_exact, marked_digits
 from .shapes import Shape, kind_of, shape_of
 from .values import checked_json
 
@@ -50,6 +51,31 @@ def read_json(text: str, schema: dict[str, Any]) -> Any:
 def with_decimals(schema: dict[str, Any], value: Any) -> Any:
     """A stored value, with a `Decimal` for each string of digits that stands for a number."""
     return _with_decimals(shape_of(schema), value)
+
+
+def unusable_number(schema: dict[str, Any], value: Any) -> str | None:
+    """Where the value has a number that cannot be passed on as it was written, and why."""
+    problem = _unusable_number(shape_of(schema), value)
+    return problem and f"${problem}"
+
+
+def _unusable_number(shape: Shape, value: Any) -> str | None:
+    if isinstance(value, dict):
+        if digits := marked_digits(value):
+            return f": {digits[:100]} cannot be passed on exactly here. Use at most 15 digits, or a string if allowed"
+        shape = shape.narrowed(value)
+        for name, item in value.items():
+            if problem := _unusable_number(shape.member(name), item):
+                return f".{name[:100]}{problem}"
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            if problem := _unusable_number(shape.item(index), item):
+                return f"[{index}]{problem}"
+    elif shape.is_decimal and isinstance(value, str) and is_huge_number(value):
+        return f": {TOO_LONG}"
+    elif shape.is_float and isinstance(value, int) and abs(value) > sys.float_info.max:
+        return ": it is too large for a float"
+    return None
 
 
 def _with_decimals(shape: Shape, value: Any) -> Any:
@@ -99,7 +125,7 @@ class _Reader:
         if isinstance(parsed, str):
             return text
         read = self.value(shape, parsed)
-        if isinstance(read, str):
+        if isinstance(read, str):  # The digits of a long number.
             return text if read == text else read
         return read if kind_of(read) in shape.kinds and marked_digits(read) is None else text
 

@@ -16,6 +16,13 @@ _MARK = "$number"
 _LITERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 
 
+class HugeNumber(ValueError):
+    """A number such as 1e999999999, with which one calculation could take minutes and gigabytes."""
+
+    def __str__(self) -> str:
+        return TOO_LONG
+
+
 def loads_exact(text: str) -> Any:
     """Read a model's JSON without rounding. It raises `ValueError` for bad JSON, NaN, infinity or a huge number.
 
@@ -50,22 +57,29 @@ def is_long_number(value: Any) -> bool:
         return False
 
 
+def is_huge_number(text: str) -> bool:
+    """Whether `Decimal` would read this as a number that is too long to calculate with."""
+    try:
+        checked_decimal(text)
+    except ValueError as error:
+        return isinstance(error, HugeNumber)
+    return False
+
+
 def as_decimal(number: int | float | Decimal) -> Decimal:
     return Decimal(repr(number)) if isinstance(number, float) else Decimal(number)
 
 
 def checked_decimal(text: str) -> Decimal:
     """A finite number that is small enough to calculate with. Anything else raises `ValueError`."""
-    if len(text) > MAX_DIGITS:
-        raise ValueError(TOO_LONG)
     try:
         number = Decimal(text)
-    except InvalidOperation:
-        raise ValueError(TOO_LONG if _LITERAL.fullmatch(text) else f"{text[:100]!r} is not a number") from None
+    except InvalidOperation:  # JSON allows a larger exponent than Decimal does.
+        raise (HugeNumber() if _LITERAL.fullmatch(text) else ValueError("it is not a number")) from None
     if not number.is_finite():
-        raise ValueError(f"{text[:100]!r} is not a finite number")
-    if abs(number.adjusted()) >= MAX_DIGITS:
-        raise ValueError(TOO_LONG)
+        raise ValueError("it is not a finite number")
+    if len(text) > MAX_DIGITS or abs(number.adjusted()) >= MAX_DIGITS:
+        raise HugeNumber
     return number
 
 
@@ -77,7 +91,7 @@ def _read_fraction(text: str) -> float | dict[str, str]:
 
 def _read_integer(text: str) -> int:
     if len(text) > MAX_DIGITS:
-        raise ValueError(TOO_LONG)
+        raise HugeNumber
     return int(text)
 
 

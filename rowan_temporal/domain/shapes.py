@@ -5,6 +5,7 @@ whatever a shape rules out is certain not to fit.
 """
 
 import functools
+import itertools
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -23,6 +24,8 @@ _KINDS: dict[type, str] = {
     dict: "object",
 }
 _ALL_KINDS = frozenset(_KINDS.values())
+_DECIMAL_PATTERNS = ("^[+-]?", "^(?!^[-+.]*$)[+-]?")
+"""How pydantic's patterns for a `Decimal` begin. They hold its `max_digits` and `decimal_places`."""
 _MAX_OPTIONS = 256
 _ANYTHING: list[Option] = [()]
 
@@ -30,6 +33,19 @@ _ANYTHING: list[Option] = [()]
 def kind_of(value: Any) -> str | None:
     """The JSON Schema type of a value."""
     return "integer" if isinstance(value, float) and value.is_integer() else _KINDS.get(type(value))
+
+
+def decimal_members(union: list[Any]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """The pairs in an `anyOf` that pydantic writes for a `Decimal`: a number, and then a string."""
+    pairs = itertools.pairwise(member if isinstance(member, dict) else {} for member in union)
+    return [
+        (number, text)
+        for number, text in pairs
+        if (number.get("type"), text.get("type")) == ("number", "string")
+        and "format" not in number
+        and text.keys() <= {"type", "pattern"}
+        and ("pattern" not in text or text["pattern"].startswith(_DECIMAL_PATTERNS))
+    ]
 
 
 def shape_of(schema: dict[str, Any]) -> "Shape":
@@ -55,6 +71,8 @@ class Shape:
         numbers = self._of_kind("number")
         self.is_float = bool(numbers) and all(_has_format(option, "double", "float") for option in numbers)
         """Whether a number here is declared to be a binary float."""
+        self.is_decimal = any(decimal_members(part.get("anyOf", [])) for option in numbers for part in option)
+        """Whether a string here may be read as a `Decimal`."""
 
         self._strings, self._objects, self._arrays = map(self._of_kind, ("string", "object", "array"))
         self._names = {name for option in self._objects for part in option for name in part.get("properties", ())}
@@ -122,7 +140,7 @@ class _Document:
             return [] if schema is False else _ANYTHING
         if id(schema) not in self._expanded:
             self._expanded[id(schema)] = _ANYTHING  # What a reference back to this schema finds.
-            parts = [[(schema,)], *map(self._expand, schema.get("allOf", ()))]
+            parts: list[list[Option]] = [[(schema,)], *map(self._expand, schema.get("allOf", ()))]
             if "$ref" in schema:
                 parts.append(self._expand(self._target(schema["$ref"])))
             for union in filter(None, (schema.get("anyOf"), schema.get("oneOf"))):

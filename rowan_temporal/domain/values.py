@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import to_json
 
+from .conversion import Converter
 from .errors import InvalidArgument
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -47,25 +48,10 @@ def as_text(value: Any) -> str:
 
 def jsonable(value: Any) -> Any:
     """The nearest JSON to any Python value. It never raises, so no finished tool call is lost to its result."""
-    try:
-        return _shallow(_jsonable(value))
-    except Exception:
-        return f"<{type(value).__name__} that cannot be written as JSON>"
-
-
-def _jsonable(value: Any) -> Any:
     if isinstance(value, str):
         return clean(str.__str__(value))
-    if isinstance(value, bytes | bytearray):
-        return value.decode(errors="backslashreplace")
-    try:
-        return json.loads(to_json(value, inf_nan_mode="null", fallback=str), parse_constant=lambda _: None)
-    except (PydanticSerializationError, UnicodeError):
-        # Bad bytes or a lone surrogate somewhere inside: convert the parts one by one.
-        if isinstance(value, list | tuple | set | frozenset):
-            return [_jsonable(item) for item in value]
-        fields = value if isinstance(value, Mapping) else vars(value)
-        return {as_text(_jsonable(key)): _jsonable(item) for key, item in fields.items()}
+    plain = Converter(max_depth=MAX_DEPTH - 1, max_size=MAX_MESSAGE_BYTES).convert(value)
+    return json.loads(clean(dumps(plain)))
 
 
 def checked_json(value: Any, what: str, limit: int = MAX_MESSAGE_BYTES) -> Any:

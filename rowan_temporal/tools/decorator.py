@@ -8,10 +8,10 @@ from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack
 
 from pydantic import BaseModel, ValidationError
 
+from ..domain.arguments import unusable_number
 from ..domain.callables import call
 from ..domain.errors import InvalidArgument
 from ..domain.records import explain
-from ..domain.values import dumps
 from .context import ToolContext
 from .explicit import Tool, check_function
 from .signatures import Signature
@@ -35,6 +35,8 @@ class Options(TypedDict, total=False):
 class FunctionTool(Tool, Generic[P, R]):
     """A tool that can still be called as the function that it was made from."""
 
+    _checks_formats = False
+
     def __init__(self, function: Callable[P, R], **options: Unpack[Options]) -> None:
         check_function(function, "A tool")
         _check_keys(options, Options.__annotations__)
@@ -49,8 +51,10 @@ class FunctionTool(Tool, Generic[P, R]):
         return self._function(*args, **kwargs)
 
     def prepare(self, args: dict[str, Any]) -> BaseModel:
+        if problem := unusable_number(self.spec.parameters, args):  # Before a validator calculates with it.
+            raise self._refusal(problem)
         try:
-            values = self._signature.model.model_validate_json(dumps(args))
+            values = self._signature.validate(args)
         except ValidationError as error:
             raise self._refusal(explain(error)) from None
         except Exception as error:  # pydantic passes on whatever else a user's validator raises.
@@ -60,8 +64,11 @@ class FunctionTool(Tool, Generic[P, R]):
         return values
 
     async def _execute(self, values: BaseModel, ctx: ToolContext) -> Any:
-        args, kwargs = self._signature.bind(values, ctx)
-        return await call(self._function, *args, **kwargs)
+        return await call(self._bind(values, ctx))
+
+    def _bind(self, prepared: BaseModel, ctx: ToolContext) -> Callable[[], Any]:
+        args, kwargs = self._signature.bind(prepared, ctx)
+        return functools.partial(self._function, *args, **kwargs)
 
     def _schema(self, parameters: dict[str, Any] | None) -> dict[str, Any]:
         return self._signature.schema

@@ -9,15 +9,16 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from ..domain.callables import call
+from ..domain.arguments import with_decimals
 from ..domain.calls import Presentation, Progress, ToolError, ToolResult
+from ..domain.conversion import was_interrupted
 from ..domain.errors import InvalidArgument
-from ..domain.messages import ImagePart
 from ..domain.records import parse
 from ..domain.resources import ToolSpec
 from ..domain.schemas import checked_schema, misfit
 from ..domain.values import jsonable
 from .context import ToolContext
+from .returned import as_result, call_for_result
 
 MAX_NAME_CHARS = 64
 DEFAULT_TIMEOUT = 3600
@@ -30,6 +31,8 @@ class Tool:
 
     cancellable = False
     """Whether it answers its task's cancellation by cleaning up and returning a failed result."""
+    _checks_formats = True
+    """Off where something else has the last word on a string's format: pydantic, or an MCP server."""
 
     def __init__(
         self,
@@ -82,24 +85,28 @@ class Tool:
     def prepare(self, args: dict[str, Any]) -> Any:
         """The model's arguments as `invoke` takes them. It has no effects, and its `ToolError` says what to fix."""
         self._check(args)
-        return copy.deepcopy(args)  # The call's record must not change if the tool edits its arguments.
+        return self._own_copy(args)
 
     async def invoke(self, prepared: Any, ctx: ToolContext) -> ToolResult:
         """Run the tool. Any exception but `ToolError` propagates, since its effect is then unknown."""
         try:
-            value = await call(self.execute, prepared, ctx)
+            return await call_for_result(self._bind(prepared, ctx), as_result)
         except ToolError as error:
-            value = ToolResult(ok=False, content=str(error) or f"{self.name} failed.")
-        return _result(value)
+            return as_result(ToolResult(ok=False, content=str(error) or f"{self.name} failed."))
 
     async def confirmed(self, args: dict[str, Any], ctx: ToolContext) -> ToolResult | None:
         """The call's result, if `confirm` finds its effect. Finding nothing proves nothing, so that is `None`."""
-        found = None if self.confirm is None else await call(self.confirm, copy.deepcopy(args), ctx)
-        if not found:
+        if self.confirm is None:
             return None
-        result = _result(found)
-        is_empty = not (isinstance(found, ToolResult) or result.content or result.images)  # An iterator, say.
-        return result if result.ok and not is_empty else None
+        result = await call_for_result(functools.partial(self.confirm, self._own_copy(args), ctx), _as_finding)
+        return result if result.ok else None
+
+    def _bind(self, prepared: Any, ctx: ToolContext) -> Callable[[], Any]:
+        return functools.partial(self.execute, prepared, ctx)
+
+    def _own_copy(self, args: dict[str, Any]) -> Any:
+        """The call's record must not change if the tool edits its arguments."""
+        return copy.deepcopy(with_decimals(self.spec.parameters, args))
 
     def _schema(self, parameters: dict[str, Any] | None) -> dict[str, Any]:
         what = f"parameters of tool {self.name}"
@@ -109,22 +116,21 @@ class Tool:
         return {"type": "object", "properties": {}, **schema}  # Providers insist on both keys.
 
     def _check(self, args: dict[str, Any]) -> None:
-        if problem := misfit(self.spec.parameters, args):
+        schema = self.spec.parameters
+        if problem := misfit(schema, with_decimals(schema, args), formats=self._checks_formats):
             raise self._refusal(problem)
 
     def _refusal(self, problem: str) -> ToolError:
         return ToolError(f"Invalid arguments for {self.name}: {problem}. It did not run; fix them and call it again.")
 
 
-def _result(value: Any) -> ToolResult:
-    if isinstance(value, ToolResult):
-        return ToolResult(ok=value.ok, content=jsonable(value.content), images=value.images)
-    if isinstance(value, ImagePart):
-        return ToolResult(content="", images=[value])
-    if type(value) in (list, tuple) and (images := [item for item in value if isinstance(item, ImagePart)]):
-        rest = [item for item in value if not isinstance(item, ImagePart)]
-        return ToolResult(content=jsonable(rest[0] if len(rest) == 1 else rest or ""), images=images)
-    return ToolResult(content=jsonable(value))
+def _as_finding(found: Any) -> ToolResult:
+    """What `confirm` returned, as a result that is `ok` only if it found something."""
+    if not found:
+        return ToolResult(ok=False)
+    result = as_result(found)
+    is_empty = not (isinstance(found, ToolResult) or result.content or result.images)  # An iterator, say.
+    return ToolResult(ok=False) if is_empty or was_interrupted(result.content) else result
 
 
 def checked_seconds(value: float | timedelta, what: str) -> float:

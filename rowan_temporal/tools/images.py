@@ -1,5 +1,7 @@
 """The images that every provider accepts."""
 
+import re
+
 MAX_IMAGE_BYTES = 3_750_000
 """5 MB in base64."""
 
@@ -10,3 +12,8 @@ IMAGE_SIGNATURES = {
     "image/webp": rb"(?s)RIFF....WEBP",
 }
 """How a file of each type begins, as a pattern."""
+
+
+def image_type(data: bytes) -> str | None:
+    """The type of an image, going by its first bytes."""
+    return next((name for name, signature in IMAGE_SIGNATURES.items() if re.match(signature, data)), None)

@@ -57,7 +57,7 @@ async def test_a_tool_can_still_be_called_as_its_function():
 def test_options_reach_the_spec():
     options = {"name": "n", "description": "d", "read_only": True, "idempotent": True, "quick": True, "task_queue": "q"}
     spec = tool(timeout=datetime.timedelta(minutes=2), **options)(lambda: None).spec
-    assert spec.model_dump(exclude={"parameters"}) == {**options, "timeout": 120}
+    assert spec.model_dump(exclude={"parameters"}) == {**options, "timeout": 120, "confirms": False}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import logging
 import re
 from typing import TYPE_CHECKING, Any, Self
 
+from ...domain.arguments import with_decimals
 from ...domain.callables import call
 from ...domain.calls import ToolError, ToolResult
 from ...domain.errors import InvalidArgument
@@ -26,7 +27,21 @@ logger = logging.getLogger(__name__)
 _CLOSE_SECONDS = 8
 
 
+class _RemoteTool(Tool):
+    """A tool of an MCP server. The SDK can send a fraction only as a float."""
+
+    _checks_formats = False
+
+    def prepare(self, args: dict[str, Any]) -> Any:
+        prepared = super().prepare(args)
+        if with_decimals(self.spec.parameters, args) is not args:
+            raise self._refusal("a number has too many digits to reach this server exactly. Use at most 15")
+        return prepared
+
+
 class McpConnection:
+    """A server that has been opened, with its tools."""
+
     def __init__(self, server: "McpServer") -> None:
         self.tools: list[Tool] = []
         """As listed on opening. Reconnecting does not change them."""
@@ -85,6 +100,8 @@ class McpConnection:
             return await link.call(name, args, ctx)
 
     def _tools(self, listed: "list[mcp.types.Tool]") -> list[Tool]:
+        from .listing import UNUSABLE
+
         server = self._server
         offered = {item.name: item for item in listed}
         names = {name: _public_name(server.prefix, name) for name in offered}
@@ -98,8 +115,10 @@ class McpConnection:
             hints = item.annotations if server.trust_hints else None
             either = {name, names[name]}
             try:
+                if item.meta and UNUSABLE in item.meta:
+                    raise InvalidArgument(f"parameters of tool {names[name]} are not the JSON Schema of an object.")
                 tools.append(
-                    Tool(
+                    _RemoteTool(
                         name=names[name],
                         description=redact(item.description or item.title or "", self.secrets),
                         parameters=without_foreign_patterns(item.input_schema),

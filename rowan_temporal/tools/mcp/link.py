@@ -15,8 +15,9 @@ from ...domain.calls import ToolError, ToolResult
 from ...domain.values import redact
 from ..context import ToolContext
 from ..explicit import checked_seconds
+from .listing import tidy_listing
 from .logs import redacting_logs
-from .outcomes import admits_it_ran, proves_not_run
+from .outcomes import admits_it_ran, proves_not_run, what_it_needs
 from .results import to_result
 from .transports import StderrTail, http_statuses, transport
 
@@ -148,8 +149,12 @@ class Link:
         seconds = checked_seconds(self._server.start_timeout, "start_timeout")
         try:
             async with asyncio.timeout(0 if self._stop.is_set() else seconds) as self._starting:
-                # A result that misfits its output schema still says that the call finished.
-                client = Client(transport(self._server, stderr), cache=None, validate_tool_results=False)
+                client = Client(
+                    transport(self._server, stderr),
+                    cache=None,
+                    middleware=[tidy_listing],
+                    validate_tool_results=False,  # A result that misfits its schema still says that the call finished.
+                )
                 self._session = (await stack.enter_async_context(client)).session
                 await self._list()
         except TimeoutError:
@@ -174,4 +179,5 @@ def _cause(error: BaseException, statuses: list[int]) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     status = f" (HTTP {statuses[-1]})" if statuses and statuses[-1] >= 300 else ""
-    return f"{str(error) or type(error).__name__}{status}"
+    needs = what_it_needs(error) if isinstance(error, MCPError) else ""
+    return f"{str(error) or type(error).__name__}{status}{needs}"

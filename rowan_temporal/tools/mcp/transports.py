@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextvars import ContextVar
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import TYPE_CHECKING, Any, TextIO
 
 import httpx2
@@ -13,6 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from pydantic import SecretStr
 
 from ...domain.callables import call
+from ...domain.proxies import proxy_for
 from ...domain.values import MAX_MESSAGE_BYTES
 
 if TYPE_CHECKING:
@@ -74,6 +76,11 @@ async def transport(server: "McpServer", stderr: StderrTail) -> AsyncIterator[An
     async with (
         httpx2.AsyncClient(
             headers=_reveal(server.headers),
+            # As for a model's server: the same proxy and certificates, and no cookie carries over between callers.
+            proxy=_proxy(server.url),
+            verify=httpx2.create_ssl_context(),
+            trust_env=False,
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
             # A silent tool is bounded by its own timeout, and no call should queue behind slow ones.
             timeout=httpx2.Timeout(30, connect=10, read=None),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
@@ -84,6 +91,14 @@ async def transport(server: "McpServer", stderr: StderrTail) -> AsyncIterator[An
         ) as streams,
     ):
         yield streams
+
+
+def _proxy(url: str) -> httpx2.Proxy | None:
+    address = proxy_for(httpx2.URL(url))
+    try:
+        return None if address is None else httpx2.Proxy(address)
+    except (httpx2.InvalidURL, ValueError):  # Its text may quote the proxy's password.
+        raise ValueError("The proxy that the environment names is not a valid HTTP URL.") from None
 
 
 def _reveal(values: Mapping[str, SecretStr]) -> dict[str, str]:
