@@ -45,7 +45,7 @@ class Signature:
             for parameter in self._parameters:
                 self._add(parameter, inner, bound)
             self._reserved = bound | _parameter_names(inner) | set(self._names.values())
-            config = ConfigDict(extra="forbid", alias_generator=self._names.__getitem__, hide_input_in_errors=True)
+            config = ConfigDict(extra="forbid", alias_generator=self._alias, hide_input_in_errors=True)
             self._model: type[BaseModel] = create_model("Arguments", __config__=config, **self._fields)
             schema = self._schema(notes)
         except (PydanticUserError, NameError, TypeError, ValueError) as error:
@@ -97,9 +97,13 @@ class Signature:
             self._add_field(_REST, dict[str, annotation], Field(default_factory=dict))
 
     def _add_field(self, name: str, annotation: Any, default: Any) -> None:
-        key = f"p{len(self._names)}"
+        key = f"rowan_parameter_{len(self._names)}"
         self._names[key] = name
         self._fields[key] = (for_pydantic(annotation), default)
+
+    def _alias(self, key: str) -> str:
+        """pydantic also asks about the fields of a parameter's dataclass or TypedDict, which keep their names."""
+        return self._names.get(key, key)
 
     def _schema(self, notes: dict[str, str]) -> dict[str, Any]:
         schema = self._model.model_json_schema(schema_generator=LeanSchema)

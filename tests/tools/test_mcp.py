@@ -1,10 +1,12 @@
 import asyncio
 import base64
+import json
 import logging
 import os
 import shlex
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +16,8 @@ import pytest
 from rowan_temporal.domain.calls import ToolResult
 from rowan_temporal.domain.errors import InvalidArgument
 from rowan_temporal.tools import McpServer, ToolContext
-from tests.tools.support import alive, pids_in, run, until
+from tests.deployment.support import self_signed
+from tests.tools.support import PNG, alive, pids_in, run, until
 
 SERVERS = Path(__file__).parent / "servers"
 AUTHORIZED = {"Authorization": "Bearer right-token"}
@@ -187,6 +190,126 @@ async def test_content_that_a_model_cannot_take_is_described(bench):
     result = await run((await bench.plain())["act"], reply={"result": {"content": content}})
     assert result.content.startswith("inside\n[Resource b: test://b]\n[audio/wav")
     assert result.content.count("cannot be shown") == 3 and not result.images
+
+
+@pytest.mark.parametrize(
+    ("text", "content"),
+    [("Found one.", 'Found one.\n{"id": 7}'), ('{ "id": 7 }', '{ "id": 7 }'), ("", {"id": 7})],
+)
+async def test_structured_content_is_kept_beside_text_that_does_not_repeat_it(bench, text, content):
+    reply = {"result": {"content": [{"type": "text", "text": text}], "structuredContent": {"id": 7}}}
+    assert (await run((await bench.plain())["act"], reply=reply)).content == content
+
+
+async def test_on_the_sdk_a_result_is_not_doubled_and_a_sign_in_is_passed_on(bench):
+    tools = await bench.open(command=sys.executable, args=[SERVERS / "on_the_sdk.py"])
+    assert (await run(tools["words"])).content == "a\nb"
+    result = await run(tools["stop"], how="needs a sign-in")
+    assert not result.ok and "http://127.0.0.1/sign-in" in result.content
+
+
+async def test_binary_content_is_read_by_its_bytes(bench):
+    def encoded(data):
+        return base64.b64encode(data).decode()
+
+    content = [
+        {"type": "image", "data": encoded(b"\xff\xd8\xff\xe0"), "mimeType": "image/png"},
+        {"type": "resource", "resource": {"uri": "test://a", "blob": encoded(PNG).rstrip("=")}},
+        {"type": "resource", "resource": {"uri": "test://b", "blob": encoded(b"a,b"), "mimeType": "text/csv"}},
+    ]
+    result = await run((await bench.plain())["act"], reply={"result": {"content": content}})
+    assert [image.mime_type for image in result.images] == ["image/jpeg", "image/png"]
+    assert (base64.b64decode(result.images[1].data), result.content) == (PNG, "a,b")
+
+
+async def test_an_odd_tool_costs_no_other(bench, caplog):
+    usable = [
+        {"name": "empty", "inputSchema": {}},
+        {"name": "missing"},
+        {"name": "nulls", "description": None, "inputSchema": {"type": "object", "properties": None, "required": None}},
+        {"name": "php", "inputSchema": {"type": ["object", "null"], "properties": []}},
+        {"name": "extras", "inputSchema": {"type": "object"}, "outputSchema": {"type": "array"}, "icons": 1},
+        {"name": "keys", "inputSchema": {"patternProperties": {r"\p{L}": {}}, "additionalProperties": False}},
+    ]
+    unusable = [
+        {"name": "text", "inputSchema": {"type": "string"}},
+        {"name": "odd", "inputSchema": {"required": 1}},
+        {},
+        7,
+    ]
+    (bench.folder / "tools.json").write_text(json.dumps(unusable + usable))
+    tools = await bench.plain(read_only=["odd"])
+    assert {name for name, tool in tools.items() if (await run(tool, a=1)).ok} == {tool["name"] for tool in usable}
+    assert len(tools) == len(usable) and caplog.text.count("Skipped a tool") == len(unusable)
+
+
+@both_transports
+async def test_an_error_that_precedes_execution_fails_the_call_and_says_what_is_needed(bench, transport):
+    act = (await bench.plain(transport))["act"]
+    page = {"mode": "url", "url": "http://127.0.0.1/sign-in", "message": "Sign in", "elicitationId": "1"}
+    for code, data, said in [
+        (-32042, {"elicitations": [page]}, page["url"]),
+        (-32042, None, "not yet"),
+        (-32021, {"requiredCapabilities": {"sampling": {}}}, "sampling"),
+    ]:
+        result = await run(act, reply={"error": {"code": code, "message": "not yet", "data": data}})
+        assert not result.ok and said in result.content
+
+
+async def test_a_number_reaches_a_server_exactly_or_not_at_all(bench):
+    properties = {"n": {"type": "number"}, "decimal": {"anyOf": [{"type": "number"}, {"type": "string"}]}}
+    (bench.folder / "tools.json").write_text(json.dumps([{"name": "pay", "inputSchema": {"properties": properties}}]))
+    pay, long = (await bench.plain())["pay"], "1.000000000000000001"
+    args = {"n": 10**30 + 1, "decimal": long}
+    assert (await run(pay, **args)).content["args"] == args
+    assert "too many digits" in (await run(pay, n=long)).content and bench.calls() == 1
+
+
+@pytest.fixture
+def no_ambient_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+async def test_the_environments_proxy_is_used_but_not_for_this_machine(bench, monkeypatch, no_ambient_proxies):
+    url = bench.serve_http()
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.2", 0))
+        elsewhere = f"127.0.0.2:{closed.getsockname()[1]}"
+        monkeypatch.setenv("HTTP_PROXY", url.removesuffix("/mcp"))  # The server answers whatever URL it is asked for.
+        assert "act" in await bench.open(url=f"http://{elsewhere}/mcp", headers=AUTHORIZED)
+        for proxy in (f"http://{elsewhere}", f"socks5://me:canary@{elsewhere}", "http://me:canary@127.0.0.1:port"):
+            monkeypatch.setenv("HTTP_PROXY", proxy)
+            assert "act" in await bench.open(url=url, headers=AUTHORIZED)
+            with pytest.raises(InvalidArgument, match="proxy" if "canary" in proxy else "Connect") as caught:
+                await bench.open(url=f"http://{elsewhere}/mcp")
+            assert "canary" not in str(caught.value)
+
+
+async def test_no_cookie_is_kept_and_no_redirect_to_another_host_is_followed(bench):
+    act = (await bench.plain("http"))["act"]
+    assert (await run(act)).ok and not (bench.folder / "cookies").exists()
+    moved = await run(act, status=307)
+    assert not moved.ok and "not followed" in moved.content
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_a_servers_certificate_is_checked(bench, monkeypatch, trusted):
+    cert, key = self_signed(bench.folder, "IP:127.0.0.1")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(cert, key)
+    if trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(cert))
+
+    async def refuse(reader, writer):
+        await reader.readuntil(b"}")
+        writer.write(b"HTTP/1.1 401 No\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+        await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0, ssl=context) as server:
+        with pytest.raises(InvalidArgument, match="HTTP 401" if trusted else "(?i)certificate"):
+            await bench.open(url=f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/mcp")
 
 
 async def test_concurrent_calls_share_one_server_which_any_task_can_close(bench, caplog):

@@ -6,6 +6,7 @@ import contextvars
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import httpx2
 from mcp import Client, ClientSession, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -180,4 +181,5 @@ def _cause(error: BaseException, statuses: list[int]) -> str:
         error = error.exceptions[0]
     status = f" (HTTP {statuses[-1]})" if statuses and statuses[-1] >= 300 else ""
     needs = what_it_needs(error) if isinstance(error, MCPError) else ""
-    return f"{str(error) or type(error).__name__}{status}{needs}"
+    reason = f" ({error.__cause__})" if isinstance(error.__cause__, httpx2.ConnectError) else ""  # A certificate, say.
+    return f"{str(error) or type(error).__name__}{reason}{status}{needs}"

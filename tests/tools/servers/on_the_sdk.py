@@ -9,7 +9,7 @@ import uvicorn
 from mcp import types
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.shared.exceptions import MCPError
+from mcp.shared.exceptions import MCPError, UrlElicitationRequiredError
 
 server = MCPServer("test", log_level="ERROR")
 
@@ -28,6 +28,11 @@ def pid() -> int:
 
 
 @server.tool()
+def words() -> list[str]:
+    return ["a", "b"]
+
+
+@server.tool()
 def crash() -> None:
     os._exit(1)
 
@@ -41,6 +46,9 @@ async def stop(how: str, ctx: Context):
         await asyncio.sleep(0.1)
     if how.startswith("refuses"):
         raise MCPError(code=types.INVALID_PARAMS, message="bad order")
+    if how == "needs a sign-in":
+        page = types.ElicitRequestURLParams(message="Sign in", url="http://127.0.0.1/sign-in", elicitation_id="1")
+        raise UrlElicitationRequiredError([page])
     if how == "asks":
         question = types.ElicitRequestFormParams(message="Sure?", requested_schema={"type": "object", "properties": {}})
         return types.InputRequiredResult(input_requests={"sure": types.ElicitRequest(params=question)})

@@ -1,6 +1,7 @@
 """An MCP server of the 2025 protocol that starts at once and misbehaves on request.
 
-It notes each call in `calls`, in its working folder. With a port, it serves HTTP there and prints the port.
+In its working folder, it notes each call in `calls` and any cookie in `cookies`, and `tools.json` replaces its tools.
+With a port, it serves HTTP there and prints the port.
 """
 
 import json
@@ -16,6 +17,9 @@ TOOLS = [{"name": name, "inputSchema": {"type": "object"}} for name in NAMES] + 
     {"name": "broken", "inputSchema": {"type": "object", "properties": {"a": {"type": "nonsense"}}}},
     {"name": "letters", "inputSchema": {"type": "object", "properties": {"a": {"pattern": r"^\p{L}+$"}}}},
 ]
+if os.path.exists("tools.json"):
+    with open("tools.json") as listed:
+        TOOLS = json.load(listed)
 
 
 def answer(method, params):
@@ -53,10 +57,16 @@ class Handler(BaseHTTPRequestHandler):
             status = 401
         elif self.headers.get("Mcp-Session-Id", session) != session:
             status = 404
+        if self.headers["Cookie"]:
+            with open("cookies", "a") as cookies:
+                cookies.write(self.headers["Cookie"])
         body = reply(request).encode() if status == 200 else b""
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Mcp-Session-Id", session)
+        self.send_header("Set-Cookie", "user=first")
+        if status == 307:
+            self.send_header("Location", f"http://localhost:{self.server.server_port}/elsewhere")
         self.end_headers()
         self.wfile.write(body)
 
