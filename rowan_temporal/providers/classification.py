@@ -80,7 +80,7 @@ def classify(error: ServerError, key_setting: str, model_id: str) -> ModelError:
     message = " ".join(filter(None, (f"The model server sent {reason}.", advice, f"It said: {complaint.said}")))
     said = f"{complaint.said}\nfailed_generation: {complaint.generation}" if complaint.generation else complaint.said
     wait = requested_wait(error.headers, as_text(error.body or "")[: 4 * _MAX_CLUE_CHARS])
-    return ModelError(kind, message, wait, said=said, responded=True)
+    return ModelError(kind, message, wait, said=said, responded=True, status=complaint.status)
 
 
 def _read(error: ServerError, model_id: str) -> _Complaint:
@@ -88,6 +88,8 @@ def _read(error: ServerError, model_id: str) -> _Complaint:
     inner = body.get("error") or body if isinstance(body, dict) else body
     fields = inner if isinstance(inner, dict) else {}
     said = as_text(fields.get("message") or fields.get("detail") or inner or "no reason given")
+    if isinstance(parameter := fields.get("param"), str) and parameter not in said:
+        said += f" (parameter {parameter})"
     if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
         said += f" ({as_text(metadata['raw'])})"  # A router's own message only says that its upstream failed.
     codes = [fields.get(name) for name in ("code", "status_code", "type", "status")]

@@ -6,18 +6,14 @@ from typing import Any
 
 from ..domain.messages import ImagePart, Part, TextPart, ThinkingPart, ToolCallPart, ToolResultPart, Usage
 from ..domain.values import as_text, dumps
-from . import requests
+from . import requests, tool_schemas
+from .conversation import conversation
 from .endpoints import Endpoint
-from .errors import ServerError
-from .replies import Block, OnDelta, Reader, Reply, Stop, argument_text, loads, tokens
-from .requests import ModelRequest, Wire, encode
+from .output_schemas import native_output
+from .replies import Block, OnDelta, Reader, Reply, argument_text, loads, tokens
+from .requests import ModelRequest, encode
+from .stops import read_stop
 
-_STOPS: dict[str, Stop] = {
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "content_filter": "refusal",
-}
 _CALL_FIELDS = {"index", "id", "type", "function"}
 
 
@@ -26,38 +22,37 @@ def write(endpoint: Endpoint, request: ModelRequest) -> tuple[str, dict[str, str
     tools = [
         {
             "type": "function",
-            "function": {"name": t.name, "description": t.description, "parameters": requests.object_schema(t)},
+            "function": {"name": t.name, "description": t.description, "parameters": tool_schemas.parameters(t)},
         }
         for t in request.tools
     ]
     fields = {
         "model": config.id,
         "stream": True,
-        "stream_options": {"include_usage": True},
+        "stream_options": {"include_usage": True} if row.stream_usage else None,
         "prompt_cache_key": requests.cache_key(request) if row.cache_key else None,
         row.max_tokens_field: requests.token_limit(request, config),
         "temperature": config.temperature,
         **_thinking(endpoint),
         "tools": tools or None,
         "tool_choice": "none" if tools and not request.allow_tools else None,
+        "response_format": _response_format(request, endpoint),
+        **row.extra_body,
     }
-    if row.name == "openrouter" and config.id.startswith("anthropic/"):
-        fields["cache_control"] = {"type": "ephemeral"}  # Claude caches only when asked to.
-
     items = [encode({"role": "system", "content": request.system})] if request.system.strip() else []
-    trailers: list[bytes] = []
-    for role, data, trailer in requests.conversation(request, endpoint, _message):
-        if trailers and role != "tool":
-            items += trailers
-            trailers = []
-        items.append(data)
-        if trailer:
-            trailers.append(trailer)
-    return "/chat/completions", {}, requests.body(fields, config, "messages", items + trailers)
+    items += [wire.data for wire in conversation(request, endpoint, _message, result_images=False)]
+    return "/chat/completions", {}, requests.body(fields, config, "messages", items)
+
+
+def _response_format(request: ModelRequest, endpoint: Endpoint) -> dict[str, Any] | None:
+    output = native_output(request, endpoint)
+    if output is None:
+        return None
+    return {"type": "json_schema", "json_schema": output.named_schema} if output.schema else {"type": "json_object"}
 
 
 def _thinking(endpoint: Endpoint) -> dict[str, Any]:
-    effort, budget = requests.effort(endpoint.config), requests.budget(endpoint.config)
+    effort, budget = requests.effort(endpoint), requests.budget(endpoint.config)
     if effort is None:
         return {}
     match endpoint.row.thinking_field:
@@ -70,16 +65,11 @@ def _thinking(endpoint: Endpoint) -> dict[str, Any]:
     return {"reasoning_effort": effort}
 
 
-def _message(role: str, parts: list[Part], endpoint: Endpoint) -> Wire:
+def _message(role: str, parts: list[Part], endpoint: Endpoint) -> bytes:
     if isinstance(result := parts[0], ToolResultPart):
-        data = encode({"role": "tool", "tool_call_id": result.tool_call_id, "content": as_text(result.content)})
-        if not result.images:
-            return Wire(role, data)
-        # A tool message holds only text.
-        label = TextPart(text=f"Images from the result of {result.tool_call_id}:")
-        return Wire(role, data, _user([label, *requests.attachments(result)]))
+        return encode({"role": "tool", "tool_call_id": result.tool_call_id, "content": as_text(result.content)})
     if role == "user":
-        return Wire(role, _user(parts))
+        return _user(parts)
 
     text = "".join(part.text for part in parts if isinstance(part, TextPart))
     message: dict[str, Any] = {"role": "assistant", "content": text or None}
@@ -101,7 +91,7 @@ def _message(role: str, parts: list[Part], endpoint: Endpoint) -> Wire:
             if name := fields.pop("field", None):
                 fields[name] = part.text
             message |= fields
-    return Wire(role, encode(message))
+    return encode(message)
 
 
 def _user(parts: list[Part]) -> bytes:
@@ -125,7 +115,6 @@ class CompletionsReader(Reader):
         self._details: list[dict[str, Any]] = []
         self._by_index: dict[int, Block] = {}
         self._ids: dict[Block, Any] = {}
-        self._refused = False
 
     def whole(self, body: dict[str, Any]) -> None:
         if body.get("choices"):
@@ -143,12 +132,21 @@ class CompletionsReader(Reader):
                     self.say(text)
                 else:
                     self._delta(delta)
-            if reason := choice.get("finish_reason"):
-                if reason in ("error", "insufficient_system_resource", "network_error", "abort"):
-                    raise ServerError(choice.get("error") or f"finish_reason: {reason}")
-                if self.stop in (None, "stop"):
-                    self.stop = "refusal" if self._refused else _STOPS.get(reason, "stop")
-                    self.reason = reason
+            if choice.get("finish_reason") or choice.get("native_finish_reason"):
+                self._finish(choice)
+                self.fingerprint = str(event.get("system_fingerprint"))
+
+    def _finish(self, choice: dict[str, Any]) -> None:
+        # OpenRouter may say "stop" or "error" where its upstream's own word tells more.
+        words = dict.fromkeys(filter(None, (choice.get("finish_reason"), choice.get("native_finish_reason"))))
+        reason = ": ".join(words)
+        stop = read_stop(reason, choice.get("error"))
+        if self.stop in (None, "stop"):
+            verdicts = choice.get("content_filter_results") or {}  # Azure names the categories.
+            categories = [
+                name for name in verdicts if isinstance(verdicts[name], dict) and verdicts[name].get("filtered")
+            ]
+            self.stop, self.reason = stop, ": ".join([reason, *categories])
 
     def reply(self, token_limit: int | None) -> Reply:
         if self._details:
@@ -190,8 +188,7 @@ class CompletionsReader(Reader):
         else:
             self.say(content)
         if delta.get("refusal"):
-            self._refused = True
-            self.say(delta["refusal"])
+            self.refuse(delta["refusal"])
         for call in delta.get("tool_calls") or ():
             self._call(call)
 
@@ -216,6 +213,7 @@ class CompletionsReader(Reader):
             if index is not None:
                 self._by_index[index] = block
         self.rename(block, name)
+        self.identify(block, id)
         self.add(block, arguments)
         if extra := {key: value for key, value in call.items() if key not in _CALL_FIELDS and value}:
             self.keep(block, extra)

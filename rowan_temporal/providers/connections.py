@@ -5,6 +5,7 @@ import functools
 import io
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any
 
 import aiohttp
@@ -38,30 +39,55 @@ class Http(httpx2.AsyncClient):
         return httpx2.Request(method, url, content=fields["content"], extensions={"patience": fields["timeout"]})
 
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._ssl, limit=0, keepalive_timeout=30),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            max_field_size=MAX_HEADER_BYTES,
-        )
+        """A server may close an idle connection just as it is taken again, as llama.cpp does after each stream.
+
+        That is no outage, so the request goes out again. It ends, since each such connection leaves the pool.
+        """
+        while True:
+            connection = SimpleNamespace(reused=False)
+            try:
+                return await self._send(request, connection)
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
+                if not connection.reused:
+                    raise
+
+    async def _send(self, request: httpx2.Request, connection: SimpleNamespace) -> httpx2.Response:
+        self._session = self._session or self._open_session()
         query, patience = request_query.get(), request.extensions["patience"]
         url, proxy = self._route(f"{request.url}?{query}" if query else str(request.url))
         connecting = min(patience, CONNECT_TIMEOUT)
         # aiohttp would wait for ever on a server that reads nothing.
         async with asyncio.timeout(connecting + patience):
-            response = await self._session.post(
+            response = await self._session.request(
+                request.method,
                 url,
-                data=io.BytesIO(request.content),
+                data=io.BytesIO(request.content) if request.content else None,
                 headers=request_headers.get(),
                 proxy=proxy,
                 allow_redirects=False,
+                trace_request_ctx=connection,
                 timeout=aiohttp.ClientTimeout(connect=connecting, sock_read=patience),
             )
         return httpx2.Response(response.status, headers=response.raw_headers, stream=_Stream(response), request=request)
 
+    def _open_session(self) -> aiohttp.ClientSession:
+        tracing = aiohttp.TraceConfig()
+        tracing.on_connection_reuseconn.append(_mark_reused)
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._ssl, limit=0, keepalive_timeout=30),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            max_field_size=MAX_HEADER_BYTES,
+            trace_configs=[tracing],
+        )
+
     async def aclose(self) -> None:
         if self._session:
             await self._session.close()
+
+
+async def _mark_reused(_session: aiohttp.ClientSession, context: SimpleNamespace, _event: object) -> None:
+    context.trace_request_ctx.reused = True
 
 
 class _Stream(httpx2.AsyncByteStream):

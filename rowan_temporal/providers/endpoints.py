@@ -14,6 +14,7 @@ from ..domain.records import parse
 from ..domain.secrecy import redact_error, secrets_in, withhold_from_url
 from ..domain.values import checked_json
 from .errors import MissingCredential
+from .families import row_for_model
 from .table import PROVIDERS, ProviderRow
 
 _NO_ROWS: Mapping[str, ProviderRow] = MappingProxyType({})
@@ -26,6 +27,7 @@ _OWN_FIELDS = {"messages", "input", "stream"}
 class Endpoint:
     config: ModelConfig = field(repr=False)
     row: ProviderRow = field(repr=False)
+    """The provider's row, with what differs for this model."""
     protocol: Protocol
     base_url: str = field(repr=False)
     origin: str
@@ -102,6 +104,7 @@ def resolve_endpoint(config: ModelConfig, extra: Mapping[str, ProviderRow] = _NO
     headers = {name: value for name, source in row.header_envs.items() if own and (value := _variable(source))}
     headers |= {name.lower(): value.get_secret_value().strip() for name, value in config.headers.items()}
     origin = f"{protocol} {base_url.partition('?')[0]} {config.id}"
+    row = row_for_model(row, protocol, config.id)
     return Endpoint(config, row, protocol, base_url, origin, key or None, setting, headers)
 
 

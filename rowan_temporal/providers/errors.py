@@ -25,7 +25,14 @@ class ModelError(Exception):
     """An attempt at a model call failed. Once it leaves this package, its text holds no credential."""
 
     def __init__(
-        self, kind: Kind, message: str, retry_after: float | None = None, *, said: str = "", responded: bool = False
+        self,
+        kind: Kind,
+        message: str,
+        retry_after: float | None = None,
+        *,
+        said: str = "",
+        responded: bool = False,
+        status: int | None = None,
     ) -> None:
         super().__init__(message)
         self.kind: Kind = kind
@@ -35,6 +42,8 @@ class ModelError(Exception):
         """The server's own words, without our advice. Empty if it sent no error."""
         self.responded = responded
         """Whether any HTTP response came."""
+        self.status = status
+        """The HTTP status of the server's error, if it had one."""
 
 
 class ServerError(Exception):

@@ -1,38 +1,44 @@
 """Anthropic's Messages."""
 
-import re
 from typing import Any
 
-from ..domain.config import ModelConfig
 from ..domain.messages import ImagePart, Part, TextPart, ThinkingPart, ToolCallPart, ToolResultPart, Usage
 from ..domain.values import as_text
-from . import requests
+from . import requests, tool_schemas
+from .conversation import conversation
 from .endpoints import Endpoint
 from .errors import ServerError
-from .replies import Block, OnDelta, Reader, Stop, argument_text, tokens
-from .requests import ModelRequest, Wire, encode
+from .output_schemas import native_output
+from .replies import Block, OnDelta, Reader, argument_text, tokens
+from .requests import ModelRequest, encode
+from .stops import read_stop
 
 _MARKER = {"cache_control": {"type": "ephemeral"}}
 _MARKED_END = b"," + encode(_MARKER)[1:]
 _SMALLEST_BUDGET = 1024
-_STOPS: dict[str, Stop] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
 
 
 def write(endpoint: Endpoint, request: ModelRequest) -> tuple[str, dict[str, str], bytes]:
     config = endpoint.config
-    limit = config.max_tokens or _default_limit(config)
+    limit = config.max_tokens or _default_limit(endpoint)
     limit = min(limit, request.max_tokens or limit)
     tools: list[dict[str, Any]] = [
-        {"name": t.name, "description": t.description, "input_schema": requests.object_schema(t)} for t in request.tools
+        {"name": t.name, "description": t.description, "input_schema": tool_schemas.parameters(t)}
+        for t in request.tools
     ]
     if tools:
         tools[-1] |= _MARKER
+    thinking, effort = _thinking(endpoint, limit)
+    output_config: dict[str, Any] = {"effort": effort} if effort else {}
+    if (output := native_output(request, endpoint)) and output.schema:
+        output_config["format"] = {"type": "json_schema", "schema": output.schema}
     fields = {
         "model": config.id,
         "stream": True,
         "max_tokens": limit,
         "temperature": config.temperature,
-        **_thinking(config, limit),
+        "thinking": thinking,
+        "output_config": output_config or None,
         "tools": tools or None,
         "tool_choice": {"type": "none"} if tools and not request.allow_tools else None,
         "system": [{"type": "text", "text": request.system, **_MARKER}] if request.system.strip() else None,
@@ -43,17 +49,17 @@ def write(endpoint: Endpoint, request: ModelRequest) -> tuple[str, dict[str, str
     headers = {"anthropic-version": "2023-06-01" if samples else "2026-10-21"}
     if endpoint.key:
         headers["x-api-key"] = endpoint.key  # Servers that copy the older version read no bearer token.
-    if "block_binding" in (fields.get("thinking") or ()):
+    if "block_binding" in (thinking or ()):
         headers["anthropic-beta"] = "thinking-binding-controls-2026-08-01"
     return "/v1/messages", headers, requests.body(fields, config, "messages", _messages(request, endpoint))
 
 
 def _messages(request: ModelRequest, endpoint: Endpoint) -> list[bytes]:
-    """Results and user messages that follow each other are one message."""
+    """The results of one reply are one user message."""
     items: list[bytes] = []
     ends: list[int] = []
     in_user = False
-    for role, data, _ in requests.conversation(request, endpoint, _blocks):
+    for role, data in conversation(request, endpoint, _blocks, result_images=True):
         if role == "assistant":
             ends.append(len(items) - 1)
             items.append(data)
@@ -69,41 +75,34 @@ def _messages(request: ModelRequest, endpoint: Endpoint) -> list[bytes]:
     return items
 
 
-def _version(model: str) -> tuple[int, int] | None:
-    found = re.search(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})(?!\d))?", model)
-    return (int(found[1]), int(found[2] or 0)) if found else None
+def _default_limit(endpoint: Endpoint) -> int:
+    limit, window = endpoint.row.default_max_tokens, endpoint.config.context_window
+    return min(limit, max(window // 4, 1)) if window else limit
 
 
-def _default_limit(config: ModelConfig) -> int:
-    """This protocol requires `max_tokens`, and refuses more than the model can write."""
-    version = _version(config.id)
-    limit = 8192 if version is None or version == (3, 5) else 4096 if version < (3, 5) else 32_000
-    return min(limit, max(config.context_window // 4, 1)) if config.context_window else limit
-
-
-def _thinking(config: ModelConfig, limit: int) -> dict[str, Any]:
-    effort, budget, version = requests.effort(config), requests.budget(config), _version(config.id) or (0, 0)
+def _thinking(endpoint: Endpoint, limit: int) -> tuple[dict[str, Any] | None, str | None]:
+    """The `thinking` field, and the effort that goes with it."""
+    config, row = endpoint.config, endpoint.row
+    effort, budget = requests.effort(endpoint), requests.budget(config)
     if effort == "none":
-        return {"thinking": {"type": "disabled"}}
-    # These models think by default, and refuse earlier thinking once a phase or a summary has changed what led to it.
-    binds = version >= ((5, 1) if re.search("fable|mythos", config.id) else (5, 5))
-    if binds or (effort and version >= ((4, 7) if budget else (4, 6))):
+        return {"type": row.thinking_off}, None
+    by_effort = row.thinking_control == "effort" or (row.thinking_control == "either" and not budget)
+    if row.binds_thinking or (effort and by_effort):
         thinking: dict[str, Any] = {"type": "adaptive"}
-        if effort:
+        if effort and not requests.wants_no_thinking(config):
             thinking["display"] = "summarized"
-        if binds:
+        if row.binds_thinking:  # A phase or a summary changes what led to earlier thinking.
             thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
-        level = None if config.thinking is True else "low" if effort == "minimal" else effort
-        return {"thinking": thinking, "output_config": level and {"effort": level}}
-    if effort is None or limit <= _SMALLEST_BUDGET:
-        return {}
+        return thinking, None if config.thinking is True else "low" if effort == "minimal" else effort
+    if effort is None or limit <= _SMALLEST_BUDGET or requests.wants_no_thinking(config):
+        return None, None
     budget = min(budget or requests.BUDGETS[effort], limit - _SMALLEST_BUDGET)
-    return {"thinking": {"type": "enabled", "budget_tokens": max(budget, _SMALLEST_BUDGET)}}
+    return {"type": "enabled", "budget_tokens": max(budget, _SMALLEST_BUDGET)}, None
 
 
-def _blocks(role: str, parts: list[Part], endpoint: Endpoint) -> Wire:
+def _blocks(role: str, parts: list[Part], endpoint: Endpoint) -> bytes:
     blocks = [_block(part) for part in requests.without_last_thoughts(parts)]
-    return Wire(role, encode({"role": role, "content": blocks}) if role == "assistant" else encode(*blocks))
+    return encode({"role": role, "content": blocks}) if role == "assistant" else encode(*blocks)
 
 
 def _block(part: Part) -> dict[str, Any]:
@@ -156,11 +155,7 @@ class MessagesReader(Reader):
                 self.count((event.get("message") or {}).get("usage"))
             case "message_delta":
                 self.count(event.get("usage"))
-                if reason := (event.get("delta") or {}).get("stop_reason"):
-                    if reason == "model_context_window_exceeded" and not self.size:
-                        raise ServerError(reason)
-                    self.stop = _STOPS.get(reason, "stop")
-                    self.reason = reason
+                self._finish(event.get("delta") or {})
             case "message_stop":
                 self.end()
 
@@ -173,6 +168,14 @@ class MessagesReader(Reader):
             cache_read_tokens=read,
             cache_write_tokens=written,
         )
+
+    def _finish(self, delta: dict[str, Any]) -> None:
+        if reason := delta.get("stop_reason"):
+            if reason == "model_context_window_exceeded" and not self.size:
+                raise ServerError(reason)
+            details = delta.get("stop_details") or {}
+            self.stop = read_stop(reason)
+            self.reason = ": ".join(filter(None, (details.get("category"), details.get("explanation")))) or reason
 
     def _start(self, index: Any, fields: dict[str, Any]) -> None:
         self._open.pop(index, None)
@@ -188,6 +191,7 @@ class MessagesReader(Reader):
             case "tool_use":
                 block = self._open[index] = self.open("call")
                 self.rename(block, fields.get("name"))
+                self.identify(block, fields.get("id"))
                 if fields.get("input"):
                     self.add(block, argument_text(fields["input"]))
                     self._given.add(block)

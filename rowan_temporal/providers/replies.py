@@ -1,6 +1,7 @@
 """Assembling a reply from a stream, within limits. Each protocol's reader builds on this."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,21 +10,28 @@ from typing import Any, Literal
 from pydantic_core import from_json
 
 from ..domain.messages import Part, TextPart, ThinkingPart, ToolCallPart, Usage
+from ..domain.numbers import loads_exact, marked_digits
 from ..domain.values import MAX_MESSAGE_BYTES, as_text, checked_json, clean, new_id
+from .call_ids import SERVER_ID
 from .errors import ModelError, ServerError
+from .stops import Stop
+from .think_tags import ThinkTags
 
 MAX_CALLS = 128
 MAX_EVENTS = 1_000_000
 _BLOCK_BYTES = 128
 """What a part costs beside its text, so that endless empty parts reach the limit too."""
+_MAX_COST = 1_000_000
+_OBJECT_ARGUMENTS = re.compile(r'"(?:arguments|input)"\s*:\s*\{\s*"')
 
 Channel = Literal["text", "thinking"]
 OnDelta = Callable[[Channel, str], None]
-Stop = Literal["stop", "length", "refusal"]
 
 
 @dataclass(frozen=True)
 class Reply:
+    """What a model said in one call, and how it ended."""
+
     content: list[Part]
     usage: Usage
     stop: Stop
@@ -51,10 +59,15 @@ class Reader(ABC):
         """Set once nothing more can follow, not even usage."""
         self.reason: str | None = None
         self.responded = False
+        self.server = self.fingerprint = ""
+        """What the response's header, and its events, say of the program that sent them."""
         self.size = 0
         self._on_delta = on_delta
         self._blocks: list[Block] = []
         self._text: Block | None = None
+        self._tags = ThinkTags()
+        self._tagged_thinking: Block | None = None
+        self._refusal: list[str] = []
         self._calls = 0
         self._events = 0
         self._usage: dict[str, Any] = {}
@@ -106,13 +119,31 @@ class Reader(ABC):
         return block
 
     def say(self, text: str | None) -> None:
-        """Text always goes to the end, so that its deltas join to the reply's text however blocks interleave."""
-        if text:
-            if self._text is None or self._text is not self._blocks[-1]:
-                previous, self._text = self._text, self.open("text")
-                if previous is not None:
-                    self._text.held, previous.held = previous.held, ""
-            self.add(self._text, text)
+        """Take a delta of the model's text, whose start may be thinking between tags."""
+        if self._tags.answering:
+            self._write("text", text)
+        elif text:
+            for channel, piece in self._tags.split(text):
+                self._write(channel, piece)
+
+    def refuse(self, text: str | None) -> None:
+        """Take a delta of the explanation that a model gives in place of an answer."""
+        self.say(text)
+        self._refusal.append(text or "")
+
+    def _write(self, channel: Channel, text: str | None) -> None:
+        if not text:
+            return
+        if channel == "thinking":
+            self._tagged_thinking = self._tagged_thinking or self.open("thinking")
+            self.add(self._tagged_thinking, text)
+            return
+        # Text always goes to the end, so that its deltas join to the reply's text however blocks interleave.
+        if self._text is None or self._text is not self._blocks[-1]:
+            previous, self._text = self._text, self.open("text")
+            if previous is not None:
+                self._text.held, previous.held = previous.held, ""
+        self.add(self._text, text)
 
     def add(self, block: Block, text: str | None) -> None:
         if not text:
@@ -140,11 +171,22 @@ class Reader(ABC):
         if name:
             block.name = clean(name[:256]).strip()
 
+    def identify(self, block: Block, server_id: Any) -> None:
+        """Keep the first id that the server gave a call."""
+        if server_id and isinstance(server_id, str) and SERVER_ID not in (block.opaque or ()):
+            self.keep(block, {SERVER_ID: server_id})
+
     def reply(self, token_limit: int | None) -> Reply:
         if self.stop is None:
             raise ModelError("transient", "The model's stream ended before its reply did.")
-        usage, stop = self.usage(self._usage), self.stop
-        if stop == "stop" and token_limit and (usage.output_tokens or 0) >= token_limit:
+        last = self._blocks[-1] if self._blocks else None
+        self._write(*self._tags.rest())
+        usage = self.usage(self._usage).model_copy(update={"cost": _reported_cost(self._usage)})
+        stop, reason = self.stop, self.reason
+        written = tokens(self._usage, "completion_tokens") or tokens(self._usage, "output_tokens") or 0
+        if self._refusal:
+            stop, reason = "refusal", "".join(self._refusal).strip() or "refusal"
+        elif stop == "stop" and token_limit and written >= token_limit:
             stop = "length"  # llama.cpp's Responses reports a reply that was cut off as completed.
         content: list[Part] = []
         for block in self._blocks:
@@ -154,14 +196,14 @@ class Reader(ABC):
             text = "".join(block.pieces)
             opaque = block.opaque and checked_json(block.opaque, "A field of the reply")
             if block.kind == "call":
-                args, invalid = _arguments(text, stop, block is self._blocks[-1])
+                args, invalid = _arguments(text, stop, block is last)
                 name = block.name or "unnamed"
                 content.append(ToolCallPart(id=new_id("call"), name=name, args=args, invalid=invalid, opaque=opaque))
             elif block.kind == "thinking" and (text or opaque):
                 content.append(ThinkingPart(text=text, opaque=opaque))
             elif text:
                 content.append(TextPart(text=text))
-        return Reply(content, usage, stop, self.reason if stop == "refusal" else None)
+        return Reply(content, usage, stop, reason if stop == "refusal" else None)
 
 
 _FIGURES = {
@@ -175,7 +217,27 @@ _FIGURES = {
     "input_tokens_details",
     "cache_read_input_tokens",
     "cache_creation_input_tokens",
+    "cost",
+    "cost_details",
+    "is_byok",
 }
+
+
+def _reported_cost(usage: dict[str, Any]) -> float | None:
+    """US dollars, as a router reports them."""
+    cost = _dollars(usage.get("cost"))
+    if cost is not None and usage.get("is_byok") and isinstance(details := usage.get("cost_details"), dict):
+        # With the user's own key, OpenRouter's cost is only its fee.
+        cost += _dollars(details.get("upstream_inference_cost")) or 0
+    return cost
+
+
+def _dollars(value: Any) -> float | None:
+    if digits := marked_digits(value):
+        value = float(digits)
+    elif isinstance(value, dict):
+        value = value.get("total_cost")
+    return float(value) if type(value) in (int, float) and 0 <= value < _MAX_COST else None
 
 
 def tokens(usage: Any, *path: str) -> int | None:
@@ -189,7 +251,9 @@ def argument_text(arguments: Any) -> str:
     return "" if arguments is None else as_text(arguments)
 
 
-def loads(data: str | bytes) -> Any:
+def loads(data: str) -> Any:
+    if _OBJECT_ARGUMENTS.search(data):  # The quick parser would round their numbers.
+        return loads_exact(data)
     try:
         return from_json(data)
     except ValueError:  # The quick parser refuses half a surrogate pair, which a delta may end in.
@@ -203,9 +267,9 @@ def _arguments(text: str, stop: Stop, last: bool) -> tuple[dict[str, Any], str |
     if not text.strip():
         return {}, cut if stop == "length" and last else None
     try:
-        value = json.loads(text, strict=False)
+        value = loads_exact(text)
         if isinstance(value, str):
-            value = json.loads(value or "{}", strict=False)
+            value = loads_exact(value or "{}")
         if not isinstance(value, dict | None):
             return {}, "The call did not run: its arguments must be a JSON object. Send it again."
         return checked_json(value or {}, "They"), None

@@ -1,41 +1,31 @@
 """What is sent to a model, and the parts of writing it that every protocol shares."""
 
 import json
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from ..domain.config import ModelConfig
-from ..domain.messages import ImagePart, Message, Part, TextPart, ThinkingPart, ToolCallPart, ToolResultPart
+from ..domain.messages import ImagePart, Message, Part, TextPart, ThinkingPart, ToolResultPart
 from ..domain.resources import ToolSpec
 from ..domain.values import clean, digest
 from .endpoints import Endpoint
 
 BUDGETS = {"minimal": 1024, "low": 4096, "medium": 10_000, "high": 20_000, "xhigh": 30_000, "max": 30_000}
+_OFF_EFFORTS = {"disabled": "none", "between_tools": "none", "lowest": "low", "unsaid": None}
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_CONTINUE = Message(id="continue", role="user", content=[TextPart(text="Continue.")])
-
-
-class Wire(NamedTuple):
-    """A message as JSON values joined by commas. It is empty if the message has nothing to send."""
-
-    role: str
-    data: bytes
-    trailer: bytes = b""
-    """What must wait until the last result of the same reply has been sent."""
 
 
 class Turn:
     """A message and its wire forms. Keep it between steps, and it is encoded once."""
 
-    __slots__ = ("_forms", "message")
+    __slots__ = ("forms", "message")
 
     def __init__(self, message: Message) -> None:
         self.message = message
-        self._forms: dict[str, Wire] = {}
+        self.forms: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -49,50 +39,6 @@ class ModelRequest:
     max_tokens: int | None = None
     output_schema: dict[str, Any] | None = None
     """The JSON Schema of the answer. The server is asked to enforce it where it can, so the prompt must give it too."""
-
-
-Encoder = Callable[[str, list[Part], Endpoint], Wire]
-
-
-def conversation(request: ModelRequest, endpoint: Endpoint, write: Encoder) -> list[Wire]:
-    """The turns in wire form.
-
-    A user's word is put wherever an assistant message would come first, last or after another. Servers refuse those,
-    or take the message for the start of their reply.
-    """
-    thinks = effort(endpoint.config) != "none"
-    form = f"{endpoint.origin} {endpoint.row.name} {thinks}"
-    wires: list[Wire] = []
-    last = "assistant"
-    for turn in request.turns:
-        wire = turn._forms.get(form)
-        if wire is None:
-            message = turn.message
-            parts = _sendable(message, message.origin == endpoint.origin, thinks)
-            wire = turn._forms[form] = write(message.role, parts, endpoint) if parts else Wire("", b"")
-        role = wire.role
-        if role:
-            if role == last == "assistant":
-                wires.append(write("user", _CONTINUE.content, endpoint))
-            wires.append(wire)
-            last = role
-    if last == "assistant":
-        wires.append(write("user", _CONTINUE.content, endpoint))
-    return wires
-
-
-def _sendable(message: Message, native: bool, thinks: bool) -> list[Part]:
-    parts: list[Part] = []
-    for part in message.content:
-        if isinstance(part, TextPart) and not part.text.strip():
-            continue
-        if isinstance(part, ThinkingPart) and not (native and thinks and part.opaque):
-            continue
-        if isinstance(part, ToolCallPart):
-            name = re.sub(r"[^A-Za-z0-9_-]", "_", part.name[:64]) or "unnamed"
-            part = part.model_copy(update={"name": name, "opaque": (part.opaque or {}) if native else None})
-        parts.append(viewable(part) if isinstance(part, ImagePart) else part)
-    return parts if any(not isinstance(part, ThinkingPart) for part in parts) else []
 
 
 def without_last_thoughts(parts: list[Part]) -> list[Part]:
@@ -120,35 +66,22 @@ def data_url(image: ImagePart) -> str:
     return f"data:{image.mime_type};base64,{image.data}"
 
 
-def object_schema(tool: ToolSpec) -> dict[str, Any]:
-    """Servers want a plain object at the top. The runtime still checks arguments against the whole schema."""
-    schema = dict(tool.parameters)
-    properties = dict(schema.get("properties") or {})
-    for keyword in ("allOf", "anyOf", "oneOf"):
-        for branch in schema.pop(keyword, ()):
-            if isinstance(branch, dict):
-                target = schema.get("$defs", {}).get(branch.get("$ref", "").removeprefix("#/$defs/"))
-                for name, value in (target if isinstance(target, dict) else branch).get("properties", {}).items():
-                    known = properties.setdefault(name, value)
-                    if known != value:
-                        properties[name] = {"anyOf": [known, value]}
-    for keyword in ("$schema", "enum", "not"):
-        schema.pop(keyword, None)
-    return {**schema, "type": "object", "properties": properties}
-
-
-def effort(config: ModelConfig) -> str | None:
+def effort(endpoint: Endpoint) -> str | None:
     """`thinking` as one of OpenAI's levels."""
-    thinking = config.thinking
+    thinking = endpoint.config.thinking
     if thinking is None:
         return None
-    if not thinking or thinking == "off":
-        return "none"
+    if wants_no_thinking(endpoint.config):
+        return _OFF_EFFORTS[endpoint.row.thinking_off]
     if isinstance(thinking, str):
         return thinking
     if thinking is True:
         return "medium"
     return next((level for level in ("low", "medium") if thinking <= BUDGETS[level]), "high")
+
+
+def wants_no_thinking(config: ModelConfig) -> bool:
+    return config.thinking in ("off", False)
 
 
 def budget(config: ModelConfig) -> int | None:

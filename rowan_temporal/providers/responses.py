@@ -5,32 +5,36 @@ from typing import Any
 
 from ..domain.messages import ImagePart, Part, TextPart, ThinkingPart, ToolCallPart, ToolResultPart, Usage
 from ..domain.values import as_text, dumps
-from . import requests
+from . import requests, tool_schemas
+from .conversation import conversation
 from .endpoints import Endpoint
 from .errors import ServerError
+from .output_schemas import native_output
 from .replies import Block, OnDelta, Reader, argument_text, tokens
-from .requests import ModelRequest, Wire, encode
+from .requests import ModelRequest, encode
+from .stops import read_stop
 
 _FEWEST_TOKENS = 16
-_NEVER_REASON = ("gpt-3", "gpt-4", "chatgpt-")
 
 
 def write(endpoint: Endpoint, request: ModelRequest) -> tuple[str, dict[str, str], bytes]:
     config = endpoint.config
-    effort, limit = requests.effort(config), requests.token_limit(request, config)
-    plain = config.id.startswith(_NEVER_REASON) and effort in (None, "none")  # These refuse reasoning's fields.
+    effort, limit = requests.effort(endpoint), requests.token_limit(request, config)
+    plain = not endpoint.row.reasons and (effort is None or requests.wants_no_thinking(config))
     tools = [
         # Strict mode is the default here, and it makes every optional parameter required.
         {
             "type": "function",
             "name": t.name,
             "description": t.description,
-            "parameters": requests.object_schema(t),
+            "parameters": tool_schemas.parameters(t),
             "strict": False,
         }
         for t in request.tools
     ]
-    reasoning = {"effort": effort} if effort == "none" else {"effort": effort, "summary": "auto"}
+    summarised = endpoint.row.thinking_summary and not requests.wants_no_thinking(config)
+    reasoning = {"effort": effort, "summary": "auto"} if summarised else {"effort": effort}
+    output = native_output(request, endpoint)
     fields = {
         "model": config.id,
         "stream": True,
@@ -42,19 +46,20 @@ def write(endpoint: Endpoint, request: ModelRequest) -> tuple[str, dict[str, str
         "reasoning": reasoning if effort and not plain else None,
         "tools": tools or None,
         "tool_choice": "none" if tools and not request.allow_tools else None,
+        "text": {"format": {"type": "json_schema", **output.named_schema}} if output and output.schema else None,
         "instructions": request.system or None,
     }
-    items = [wire.data for wire in requests.conversation(request, endpoint, _items)]
+    items = [wire.data for wire in conversation(request, endpoint, _items, result_images=True)]
     return "/responses", {}, requests.body(fields, config, "input", items)
 
 
-def _items(role: str, parts: list[Part], endpoint: Endpoint) -> Wire:
+def _items(role: str, parts: list[Part], endpoint: Endpoint) -> bytes:
     if isinstance(result := parts[0], ToolResultPart):
         text = as_text(result.content)
         output = _content([TextPart(text=text), *requests.attachments(result)]) if result.images else text
-        return Wire(role, encode({"type": "function_call_output", "call_id": result.tool_call_id, "output": output}))
+        return encode({"type": "function_call_output", "call_id": result.tool_call_id, "output": output})
     if role == "user":
-        return Wire(role, encode({"type": "message", "role": "user", "content": _content(parts)}))
+        return encode({"type": "message", "role": "user", "content": _content(parts)})
 
     items: list[dict[str, Any]] = []
     phase: dict[str, Any] = {}
@@ -62,9 +67,9 @@ def _items(role: str, parts: list[Part], endpoint: Endpoint) -> Wire:
         match part:
             case ThinkingPart(opaque={"phase": label}):
                 phase = {"phase": label}
-            # Without its content, an item's id would send the server looking for what it never stored.
             case ThinkingPart(opaque=dict(item)) if item.get("encrypted_content") or item.get("content"):
-                items.append(item)
+                # With an id, the server looks for an item that it never stored, or demands the next item's id too.
+                items.append({name: value for name, value in item.items() if name not in ("id", "status")})
             case TextPart():
                 content = [{"type": "output_text", "text": part.text, "annotations": []}]
                 items.append({"type": "message", "role": "assistant", "content": content, **phase})
@@ -72,7 +77,7 @@ def _items(role: str, parts: list[Part], endpoint: Endpoint) -> Wire:
             case ToolCallPart():
                 call = {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": dumps(part.args)}
                 items.append(call | (part.opaque or {}))
-    return Wire(role, encode(*items))
+    return encode(*items)
 
 
 def _content(parts: list[Part]) -> list[dict[str, Any]]:
@@ -107,7 +112,6 @@ class ResponsesReader(Reader):
         super().__init__(on_delta)
         self._items: dict[str, list[_Item]] = {"message": [], "function_call": [], "reasoning": []}
         self._named: dict[tuple[str, Any], _Item] = {}
-        self._refused = False
 
     def whole(self, body: dict[str, Any]) -> None:
         if "output" in body:
@@ -119,8 +123,9 @@ class ResponsesReader(Reader):
             item = self._find(kind, event, {})
             if delta := event.get("delta"):
                 item.streamed = True
-                self._refused |= name == "response.refusal.delta"
-                if kind == "message":
+                if name == "response.refusal.delta":
+                    self.refuse(delta)
+                elif kind == "message":
                     self.say(delta)
                 else:
                     self.add(item.block, delta)
@@ -166,6 +171,7 @@ class ResponsesReader(Reader):
     def _describe(self, item: _Item, fields: dict[str, Any]) -> None:
         if fields["type"] == "function_call":
             self.rename(item.block, fields.get("name"))
+            self.identify(item.block, fields.get("call_id"))
         elif fields["type"] == "message" and fields.get("phase"):
             self.keep(item.block, {"phase": fields["phase"]})
 
@@ -183,8 +189,10 @@ class ResponsesReader(Reader):
                 )
         elif not item.streamed:
             for part in fields.get("content") or ():
-                self._refused |= part.get("type") == "refusal"
-                self.say(part.get("text") or part.get("refusal"))
+                if part.get("type") == "refusal":
+                    self.refuse(part.get("refusal") or part.get("text"))
+                else:
+                    self.say(part.get("text"))
 
     def _set_arguments(self, block: Block, arguments: Any) -> None:
         if (text := argument_text(arguments)) and text != (streamed := "".join(block.pieces)):
@@ -208,8 +216,9 @@ class ResponsesReader(Reader):
                 elif encrypted and not kept.get("encrypted_content") and kept.get("id") == fields.get("id"):
                     self.keep(item.block, {"encrypted_content": encrypted})
         self.count(response.get("usage"))
-        if self._refused or (response.get("incomplete_details") or {}).get("reason") == "content_filter":
-            self.stop, self.reason = "refusal", "refusal" if self._refused else "content_filter"
-        elif "incomplete" in statuses:
+        self.reason = (response.get("incomplete_details") or {}).get("reason")
+        if self.reason and read_stop(self.reason) == "refusal":
+            self.stop = "refusal"
+        elif "incomplete" in statuses:  # Whatever else the reason, the answer is unfinished.
             self.stop = "length"
         self.end()

@@ -1,4 +1,7 @@
-"""The providers that a `provider/id` string can name. Each is a row of data, not an adapter."""
+"""The providers that a `provider/id` string can name. Each is a row of data, not an adapter.
+
+`families.py` overrides a row's fields for particular models.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
@@ -12,6 +15,8 @@ from ..domain.secrecy import withhold_from_url
 
 
 class ProviderRow(Strict):
+    """Where a provider is, and how it differs. The defaults suit a server of which nothing is known."""
+
     name: str = Field(min_length=1)
     base_url: str | None = Field(default=None, pattern=r"^https?://[^/@\s]+(/\S*)?$")
     protocol: Protocol = "openai-completions"
@@ -26,10 +31,39 @@ class ProviderRow(Strict):
     """Optional headers and their variables. Like the key, they go only to the provider's own URL."""
     priced: bool = True
     """False for servers that people run themselves, where a model's public prices and window do not apply."""
+    window_source: Literal["models", "ollama"] | None = None
+    """Where the server tells its context window: in its list of models, or through Ollama's own API."""
+    signature: str | None = None
+    """Text in a response's `server` header or `system_fingerprint` that shows this program behind any other name."""
 
-    # The rest is how its Chat Completions differ.
-    cache_key: bool = True
+    # What its requests may hold.
+    cache_key: bool = False
     """Whether it accepts `prompt_cache_key`."""
+    call_ids: Literal["any", "nine", "numbered"] = "any"
+    """The tool call ids that it wants: any, nine letters and digits, or `functions.NAME:NUMBER`."""
+    output_format: Literal["openai", "anthropic", "portable", "json_object", "none"] = "portable"
+    """Whose rules its structured output has for a schema. `json_object` is JSON without a schema."""
+    output_with_tools: bool = False
+    """Whether its model can still call tools when it is asked for structured output."""
+    thinking_off: Literal["disabled", "between_tools", "lowest", "unsaid"] = "disabled"
+    """How `thinking: "off"` is sent. A model that always thinks gets the lowest effort."""
+
+    # How its Responses differ.
+    reasons: bool = True
+    """False for models that refuse the fields about reasoning."""
+    thinking_summary: bool = True
+
+    # How its Messages differ.
+    default_max_tokens: int = 8192
+    """This protocol requires `max_tokens`, and refuses more than the model can write."""
+    thinking_control: Literal["budget", "either", "effort"] = "budget"
+    binds_thinking: bool = False
+    """Whether it thinks by default, and refuses earlier thinking once what led to that has changed."""
+
+    # How its Chat Completions differ.
+    stream_usage: bool = True
+    """Whether it accepts `stream_options`."""
+    extra_body: dict[str, Any] = Field(default_factory=dict)
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     thinking_field: Literal["reasoning_effort", "reasoning", "thinking"] = "reasoning_effort"
     foreign_call: dict[str, Any] = Field(default_factory=dict)
@@ -49,6 +83,8 @@ _ROWS = (
         api_key_env="OPENAI_API_KEY",
         base_url_env="OPENAI_BASE_URL",
         header_envs={"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"},
+        cache_key=True,
+        output_format="openai",
         max_tokens_field="max_completion_tokens",
     ),
     ProviderRow(
@@ -64,26 +100,29 @@ _ROWS = (
         api_key_env="AZURE_OPENAI_API_KEY",
         base_url_env="AZURE_OPENAI_ENDPOINT",
         base_path="/openai/v1",
+        cache_key=True,
+        output_format="openai",
+        output_with_tools=True,  # A deployment's name need not tell its model.
         max_tokens_field="max_completion_tokens",
     ),
     ProviderRow(
         name="gemini",
         base_url="https://generativelanguage.googleapis.com/v1beta/openai",
         api_key_env="GEMINI_API_KEY",
-        cache_key=False,
         foreign_call={"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}},
     ),
     ProviderRow(
         name="openrouter",
         base_url="https://openrouter.ai/api/v1",
         api_key_env="OPENROUTER_API_KEY",
+        cache_key=True,
         thinking_field="reasoning",
     ),
     ProviderRow(
         name="deepseek",
         base_url="https://api.deepseek.com/v1",
         api_key_env="DEEPSEEK_API_KEY",
-        cache_key=False,
+        output_format="json_object",
         thinking_field="thinking",
         calling_message={"reasoning_content": ""},
     ),
@@ -91,8 +130,26 @@ _ROWS = (
         name="groq",
         base_url="https://api.groq.com/openai/v1",
         api_key_env="GROQ_API_KEY",
-        cache_key=False,
+        output_format="none",  # Its structured output cannot be streamed.
         max_tokens_field="max_completion_tokens",
+    ),
+    ProviderRow(
+        name="mistral",
+        base_url="https://api.mistral.ai/v1",
+        api_key_env="MISTRAL_API_KEY",
+        call_ids="nine",
+        stream_usage=False,  # It refuses fields that it does not know, and reports usage unasked.
+    ),
+    ProviderRow(
+        name="xai",
+        base_url="https://api.x.ai/v1",
+        api_key_env="XAI_API_KEY",
+        max_tokens_field="max_completion_tokens",
+    ),
+    ProviderRow(
+        name="together",
+        base_url="https://api.together.xyz/v1",
+        api_key_env="TOGETHER_API_KEY",
     ),
     ProviderRow(
         name="ollama",
@@ -100,6 +157,8 @@ _ROWS = (
         base_url_env="OLLAMA_BASE_URL",
         base_path="/v1",
         priced=False,
+        window_source="ollama",
+        signature="fp_ollama",
     ),
     ProviderRow(
         name="vllm",
@@ -109,6 +168,18 @@ _ROWS = (
         base_url_env="VLLM_BASE_URL",
         base_path="/v1",
         priced=False,
+        window_source="models",
+    ),
+    ProviderRow(
+        name="llamacpp",
+        base_url="http://localhost:8080/v1",
+        api_key_env="LLAMA_API_KEY",
+        key_required=False,
+        base_url_env="LLAMACPP_BASE_URL",
+        base_path="/v1",
+        priced=False,
+        window_source="models",
+        signature="llama.cpp",
     ),
 )
 

@@ -3,8 +3,8 @@
 import asyncio
 import importlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, cast
 
 import aiohttp
@@ -15,11 +15,13 @@ from .connections import CONNECT_TIMEOUT, Http, request_headers, request_query
 from .endpoints import Endpoint
 from .errors import ModelError, ServerError
 from .replies import Reader, loads
+from .requests import encode
 
 MAX_ERROR_BYTES = 64 << 10
 MAX_EVENT_BYTES = 2 * MAX_MESSAGE_BYTES
 """One event may repeat the whole reply, escaped."""
 MAX_IDLE_EVENTS = 20_000
+LOOKUP_TIMEOUT = 5
 IDLE_TIMEOUTS = 6
 """Keep-alives hold a stream open for this many times `timeout`, since a model may think unseen for long."""
 
@@ -71,26 +73,54 @@ class Transport:
 
     def __init__(self, package: str) -> None:
         self._sdk = sdk = importlib.import_module(package)
-        options = {"api_key": "unused", "base_url": "http://unused.invalid", "max_retries": 0, "http_client": _Http()}
+        self._http = _Http()
+        options = {
+            "api_key": "unused",
+            "base_url": "http://unused.invalid",
+            "max_retries": 0,
+            "http_client": self._http,
+        }
         self._client = (
             sdk.AsyncOpenAI(**options) if package == "openai" else sdk.AsyncAnthropic(**options, open_telemetry=False)
         )
 
     async def exchange(self, endpoint: Endpoint, path: str, extra: dict[str, str], body: bytes, reader: Reader) -> None:
         timeout = endpoint.config.timeout
-        headers = _HEADERS | ({"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}) | extra
-        headers_token = request_headers.set(headers | dict(endpoint.headers))
-        query_token = request_query.set(endpoint.query)
         url = endpoint.address.rstrip("/") + path
-        try:
+        with self._calling(endpoint, extra):
             response = await self._client.post(
                 url, content=body, cast_to=httpx2.Response, stream=True, options={"timeout": timeout}
             )
-            reader.responded = True
+            reader.responded, reader.server = True, response.headers.get("server", "")
             try:
                 await _read(response, reader, timeout)
             finally:
                 await response.aclose()
+
+    async def fetch(self, endpoint: Endpoint, url: str, body: dict[str, Any] | None) -> Any:
+        """Get a document from the endpoint's server, or post one. It gives `None` if the server refuses."""
+        # A post may have to wait for a model to load.
+        method, content, patience = (
+            ("POST", encode(body), endpoint.config.timeout) if body else ("GET", b"", LOOKUP_TIMEOUT)
+        )
+        with self._calling(endpoint, {}):
+            request = self._http.build_request(
+                method, url, content=content, timeout=min(patience, endpoint.config.timeout)
+            )
+            async with aclosing(await self._http.send(request)) as response:
+                if response.status_code in (429, 502, 503, 504):
+                    raise ModelError("transient", f"The model server sent HTTP {response.status_code}.")
+                cast(_Body, response.stream).patience = patience
+                return _document(await _read_bytes(response)) if response.is_success else None
+
+    @contextmanager
+    def _calling(self, endpoint: Endpoint, extra: dict[str, str]) -> Iterator[None]:
+        """Give the requests inside the endpoint's credentials, and turn their errors into ours."""
+        headers = _HEADERS | ({"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}) | extra
+        headers_token = request_headers.set(headers | dict(endpoint.headers))
+        query_token = request_query.set(endpoint.query)
+        try:
+            yield
         except self._sdk.APIStatusError as error:
             raise ServerError(_document(error.response.content), error.status_code, error.response.headers) from None
         except self._sdk.APIConnectionError as error:
@@ -170,13 +200,17 @@ async def _read_events(response: httpx2.Response, body: _Body, reader: Reader) -
                     pass
 
 
-async def _read_whole(response: httpx2.Response, reader: Reader) -> None:
+async def _read_bytes(response: httpx2.Response) -> bytes:
     content = bytearray()
     async for chunk in response.aiter_bytes():
         content += chunk
         if len(content) > MAX_EVENT_BYTES:  # Counted again here, as the body may be compressed.
             raise ModelError("rejected", "The reply passed the limit of 16 MiB. Set model.max_tokens.")
-    document = _document(bytes(content))
+    return bytes(content)
+
+
+async def _read_whole(response: httpx2.Response, reader: Reader) -> None:
+    document = _document(await _read_bytes(response))
     if isinstance(document, dict):
         if document.get("error"):
             raise ServerError(document)
@@ -190,10 +224,11 @@ async def _read_whole(response: httpx2.Response, reader: Reader) -> None:
 
 
 def _document(content: bytes) -> Any:
+    text = content.decode("utf-8-sig", errors="replace")
     try:
-        return loads(content)
+        return loads(text)
     except (ValueError, RecursionError):
-        return content.decode(errors="replace")
+        return text
 
 
 def _stalled() -> ModelError:

@@ -72,6 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"0\r\n\r\n")
         self.close_connection = False
 
+    do_GET = do_POST
+
     def _wait(self, until: threading.Event | float) -> None:
         if isinstance(until, threading.Event):
             while not until.wait(0.2) and not self.server.stopping.is_set():

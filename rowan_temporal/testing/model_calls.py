@@ -137,10 +137,11 @@ class ModelCall:
 
     def _misorder(self) -> str | None:
         """Why a server that checks the order of roles would refuse this conversation."""
-        if self.protocol == "anthropic-messages":  # Its results are part of a user message.
-            turns = [(item["role"], False) for item in self._items]
-        else:
-            turns = [(message.role, bool(message.calls)) for message in self.messages]
+        turns = [(message.role, bool(message.calls)) for message in self.messages]
+        if self.protocol == "anthropic-messages":  # Each block of a user message was read as a message.
+            if any(before["role"] == after["role"] for before, after in pairwise(self._items)):
+                return "roles must alternate between user and assistant"
+            turns = [turn for turn, _ in groupby(turns)]
         roles = [role for role, _ in turns]
         if roles[0] != "user" or roles[-1] == "assistant":
             return "the first message must be the user's, and the last must not be the assistant's"

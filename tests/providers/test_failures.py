@@ -210,3 +210,20 @@ async def test_steps_share_one_connection_and_no_cookies(client, protocol):
     for _ in range(3):
         await client.ask(protocol, "ok")
     assert client.model._server.connections == connections and "cookie" not in client.sent.headers
+
+
+async def test_a_connection_that_the_server_closes_as_it_is_taken_again_is_replaced(client):
+    body, opened = events(chunk(content="Hi"), "[DONE]"), []
+
+    async def answer_once(reader, writer):
+        opened.append(writer)
+        await reader.readuntil(b"]}")
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body))
+        await reader.read(1)
+        writer.close()
+
+    async with await asyncio.start_server(answer_once, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        assert [text(await client.ask(CHAT, base_url=url)) for _ in range(3)] == ["Hi"] * 3
+        opened[-1].close()
+    assert len(opened) == 3

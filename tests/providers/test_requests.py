@@ -19,7 +19,7 @@ async def test_a_conversation_moves_between_protocols(client, source, target):
     client.turns[2:] = [result(first, {"size": 1}, images=[IMAGE]), result(second, "Missing.", ok=False)]
     await client.ask(target, "ok")
     sent = client.sent
-    [said] = [message for message in sent.messages if message.role == "assistant"]
+    [said] = [message for message in sent.messages if message.calls]
     assert (said.text, said.calls) == ("Reading.", step[2:])
     assert sent.results == ['{"size": 1}', "Missing."]
     assert sum(message.images for message in sent.messages) == 2
@@ -43,9 +43,9 @@ async def test_cache_markers_and_keys_are_sent(client):
     body = client.sent.body
     assert "cache_control" in body["tools"][-1] and "cache_control" in body["system"][-1]
     assert [n for n, message in enumerate(body["messages"]) if "cache_control" in message["content"][-1]] == [4, 6]
-    await client.ask(CHAT, "ok")
+    await client.ask(CHAT, "ok", provider="openai")
     assert client.sent.body["prompt_cache_key"] == "agent_1"
-    await client.ask(RESPONSES, "ok", request={"cache_key": "k" * 100})
+    await client.ask(RESPONSES, "ok", provider="openai", request={"cache_key": "k" * 100})
     assert 0 < len(client.sent.body["prompt_cache_key"]) <= 64
 
 
@@ -54,7 +54,8 @@ async def test_empty_text_and_empty_replies_are_never_sent_back(client, protocol
     await client.ask(protocol, Thinking("Only a thought."))
     client.turns += [turn("assistant", " \n"), turn("user", "", "More"), turn("user", "")]
     await client.ask(protocol, "ok")
-    assert [(message.role, message.text) for message in client.sent.messages] == [("user", "Hello"), ("user", "More")]
+    assert {message.role for message in client.sent.messages} == {"user"}
+    assert "\n\n".join(message.text for message in client.sent.messages) == "Hello\n\nMore"
 
 
 async def test_interrupted_and_consecutive_replies_give_a_valid_conversation(client, protocol):

@@ -17,7 +17,6 @@ CALL = ToolCallPart(id="c1", name="read")
         ([turn("assistant", CALL), turn("user", "Hi"), result(CALL)], "no result right after"),
         ([result(CALL)], "answers no open call"),
         ([turn("assistant", CALL), result(CALL), result(CALL)], "answers no open call"),
-        ([turn("assistant", CALL), result(CALL)] * 2, "used twice"),
     ],
 )
 async def test_an_invalid_conversation_is_refused_and_fails_the_test(client, protocol, turns, problem):
@@ -25,6 +24,40 @@ async def test_an_invalid_conversation_is_refused_and_fails_the_test(client, pro
         other = Client(client.models, model)
         other.turns += turns
         await other.fail(protocol)
+
+
+USER, ASSISTANT = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}
+CALLING = {"role": "assistant", "tool_calls": [{"id": "c1", "function": {"name": "read", "arguments": "{}"}}]}
+RESULT = {"role": "tool", "tool_call_id": "c1", "content": "done"}
+
+
+def post(model, path, **body):
+    return httpx.post(f"{model.url}/v1/{path}", json=body, trust_env=False)
+
+
+def test_a_call_id_that_is_used_twice_is_refused():
+    with pytest.raises(AssertionError, match="used twice"), ScriptedModel() as model:
+        post(model, "chat/completions", messages=[USER, CALLING, RESULT, CALLING, RESULT])
+
+
+@pytest.mark.parametrize(
+    ("path", "messages", "problem"),
+    [
+        ("chat/completions", [USER, USER], "'user' after role 'user'"),
+        ("chat/completions", [USER, ASSISTANT, ASSISTANT, USER], "'assistant' after role 'assistant'"),
+        ("chat/completions", [USER, CALLING, RESULT, USER], "'user' after role 'tool'"),
+        ("chat/completions", [ASSISTANT, USER], "first message"),
+        ("responses", [USER, USER], "'user' after role 'user'"),
+        ("messages", [USER, USER], "alternate"),
+        ("messages", [USER, ASSISTANT], "last must not"),
+    ],
+)
+def test_only_a_strict_model_refuses_an_order_of_roles(path, messages, problem):
+    body = {"input" if path == "responses" else "messages": messages}
+    with ScriptedModel("ok") as model:
+        assert post(model, path, **body).status_code == 200
+    with pytest.raises(AssertionError, match=problem), ScriptedModel(strict=True) as model:
+        post(model, path, **body)
 
 
 def test_an_empty_text_block_is_refused():
