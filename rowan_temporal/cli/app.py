@@ -262,6 +262,11 @@ def doctor(
     base_url: o.BaseUrl = None,
     protocol: o.Protocol = None,
     api_key_env: o.ApiKeyEnv = None,
+    context_window: o.ContextWindow = None,
+    max_tokens: o.MaxTokens = None,
+    thinking: o.Thinking = None,
+    timeout: o.Timeout = None,
+    live: Annotated[bool, Option("--live", help="Also make a few small calls to the model, which may cost.")] = False,
     json: o.Json = False,
     store: o.Store = None,
 ) -> None:
@@ -270,7 +275,8 @@ def doctor(
     from .doctor import doctor
     from .workspace import Workspace
 
-    execute(doctor(Workspace(store), ModelChoice(model, base_url, protocol, api_key_env), json=json))
+    wanted = ModelChoice(model, base_url, protocol, api_key_env, context_window, max_tokens, thinking, timeout)
+    execute(doctor(Workspace(store), wanted, live=live, json=json))
 
 
 @app.command()

@@ -1,8 +1,8 @@
-"""`doctor`. It executes none of the workspace's Python, and calls no model."""
+"""`doctor`. It executes none of the workspace's Python, and calls no model unless it is asked to."""
 
 import os
 from collections.abc import AsyncIterator, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from rich.text import Text
 
@@ -12,8 +12,10 @@ from ..providers import PROVIDERS
 from ..resources.files import read_agents, read_phases, read_skills
 from ..sandbox import is_turned_off, sandbox_problem
 from ..store.sqlite import InMemoryStore
+from .checks import Check
 from .choices import NO_MODEL, ModelChoice, describe_endpoint
 from .exits import Exit, Refusal
+from .live_checks import live_checks
 from .terminal import out, styled, write_json
 from .trust import python_files, untrusted
 from .workspace import Workspace
@@ -21,14 +23,13 @@ from .workspace import Workspace
 STYLES = {"ok": "green", "note": "yellow", "fail": "red"}
 
 
-class Check(NamedTuple):
-    check: str
-    status: Literal["ok", "note", "fail"]
-    detail: str
-
-
-async def doctor(workspace: Workspace, model: ModelChoice, *, json: bool) -> Exit:
-    checks = [*[check async for check in _services(workspace)], await _sandbox(), *_files(workspace), _model(model)]
+async def doctor(workspace: Workspace, model: ModelChoice, *, live: bool, json: bool) -> Exit:
+    checks = [*[check async for check in _services(workspace)], await _sandbox(), *_files(workspace)]
+    checks.append(chosen := _model(model))
+    if live and chosen.status == "ok":
+        checks += [check async for check in live_checks(model)]
+    elif live:
+        checks.append(Check("live", "fail", "There is no model to call. See the check of the model."))
     if json:
         write_json([check._asdict() for check in checks])
     else:
