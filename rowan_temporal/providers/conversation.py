@@ -20,6 +20,7 @@ from .requests import ModelRequest
 
 _CONTINUE = "Continue."
 _RECEIVED = "I have the tool results."
+_RUNTIME_ID = re.compile(r"\bcall_[0-9a-f]{24}\b")
 
 Encoder = Callable[[str, list[Part], Endpoint], bytes]
 """Gives a message of a role as JSON values joined by commas."""
@@ -40,6 +41,8 @@ class _Outgoing:
     parts: list[Part]
     calls: tuple[tuple[str, str, str | None], ...] = ()
     """The runtime's id, the name and the preferred id of each of its calls."""
+    mentions: tuple[str, ...] = ()
+    """The runtime's ids of calls that its text speaks of."""
     images: "_Outgoing | None" = None
     """The images of a tool's result as a user's message, where the result itself cannot hold them."""
     wire: Wire | None = None
@@ -58,7 +61,7 @@ def conversation(request: ModelRequest, endpoint: Endpoint, write: Encoder, *, r
         if role == "user":
             if last == "tool":
                 wires.append(receipt)
-            wires.append(_merged(list(group), endpoint, write))
+            wires.append(_merged(list(group), ids, endpoint, write))
             last = role
             continue
         for message in group:
@@ -98,6 +101,7 @@ def _prepare(message: Message, endpoint: Endpoint, thinks: bool, result_images: 
         match part:
             case TextPart() if part.text.strip():
                 outgoing.parts.append(part)
+                outgoing.mentions += tuple(_RUNTIME_ID.findall(part.text))
             case ThinkingPart() if native and thinks and part.opaque:
                 outgoing.parts.append(part)
             case ImagePart():
@@ -118,12 +122,15 @@ def _prepare(message: Message, endpoint: Endpoint, thinks: bool, result_images: 
     return outgoing
 
 
-def _merged(messages: list[_Outgoing], endpoint: Endpoint, write: Encoder) -> Wire:
+def _merged(messages: list[_Outgoing], ids: CallIds, endpoint: Endpoint, write: Encoder) -> Wire:
     """User messages that follow each other, as one. The first keeps the encoding, so there is only ever one copy."""
     first, others = messages[0], messages[1:]
-    if first.wire is None or first.written_for != others:
+    # A note may say that a call took effect. The model must know which, and has seen it only under another id.
+    aliases = {id: ids.of(id) for message in messages for id in message.mentions if ids.of(id) != id}
+    if first.wire is None or first.written_for != (others, aliases):
         parts = [part for message in messages for part in message.parts]
-        first.wire, first.written_for = Wire("user", write("user", parts, endpoint)), others
+        parts += [TextPart(text=f"(Tool call {id} has the id {shown} above.)") for id, shown in aliases.items()]
+        first.wire, first.written_for = Wire("user", write("user", parts, endpoint)), (others, aliases)
     return first.wire
 
 

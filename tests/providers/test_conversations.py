@@ -101,6 +101,13 @@ async def test_a_server_gets_its_own_ids_back_and_the_runtime_keeps_its_own(clie
     assert NINE.fullmatch(*shown_ids(client.sent))
 
 
+async def test_a_note_about_a_call_says_under_which_id_the_model_saw_it(client, protocol):
+    [call] = calls(await client.ask(protocol, calling(protocol, "its_own")))
+    client.turns.append(turn("user", f"{call.id} took effect, unlike call_{'0' * 24}.", kind="note"))
+    await client.ask(protocol, "ok")
+    assert client.sent.text.endswith(f"(Tool call {call.id} has the id its_own above.)")
+
+
 async def test_an_id_that_the_server_repeats_or_leaves_out_is_replaced(client, protocol):
     for id in ("call_0", "call_0", "", "two words"):
         await client.ask(protocol, calling(protocol, id))
