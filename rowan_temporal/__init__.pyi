@@ -35,6 +35,8 @@ from .domain.errors import InvalidArgument as InvalidArgument
 from .domain.errors import InvalidCursor as InvalidCursor
 from .domain.errors import ResourceCollision as ResourceCollision
 from .domain.errors import RowanError as RowanError
+from .domain.errors import RunCancelled as RunCancelled
+from .domain.errors import RunFailed as RunFailed
 from .domain.errors import RunNotFound as RunNotFound
 from .domain.errors import RunStateConflict as RunStateConflict
 from .domain.errors import RuntimeClosed as RuntimeClosed

@@ -13,6 +13,10 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from rowan_temporal import PostgresStore
 
 on_one_store = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+PROTOCOLS = ["openai-completions", "openai-responses", "anthropic-messages"]
+every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
+MODEL_WAITS = ("FIRST_PAUSE", "LONGEST_PAUSE", "SHORTEST_WAIT", "LONGEST_WAIT")
+"""The settings of `asking` that a test divides in order to shorten the clock."""
 VIEW = {"agents": ["test"], "tools": ["test"], "skills": ["test"], "phases": ["test"]}
 
 
@@ -26,7 +30,7 @@ async def make_agent(runtime, model, *, tools=(), phases=(), skills=(), agents=(
     await load(runtime, tools=tools, phases=phases, skills=skills, agents=agents)
     if entry:
         config["definition"] = {"name": "assistant", "phases": {"entry_phase_id": entry}}
-    model = model if isinstance(model, dict) else model.config()
+    model = model if isinstance(model, dict | list) else model.config()
     return await runtime.create_agent({"model": model, "resource_view": VIEW, **config})
 
 

@@ -91,7 +91,7 @@ async def _resolve(bench: Workbench, run: RunRecord, agent: AgentRecord) -> tupl
         raise given_up(lack) from None
     snapshot = await bench.snapshot(pins)
     try:
-        await bench.endpoint(pins, snapshot, snapshot.entry)
+        await bench.endpoints(pins, snapshot, snapshot.entry)
     except Lacking as lack:
         raise lack if run.parent else given_up(lack) from None
     return pins, snapshot
@@ -116,7 +116,7 @@ def _plan(run: RunRecord, snapshot: Snapshot, bench: Workbench) -> Plan:
         entry=run.entry or snapshot.entry,
         phases=phases,
         placement=bench.services.placement if run.placement == "auto" else run.placement,
-        model=snapshot.model.id,
+        model=snapshot.models[0].id,
         max_steps=snapshot.config.limits.max_steps,
         parent=run.parent,
     )

@@ -4,26 +4,31 @@ One step summarises as much as fits in one request, and its summary is complete 
 until only the latest turns are left.
 """
 
+import functools
 from dataclasses import dataclass
 
 from ..domain.boundaries import Failure
-from ..domain.change import Change, Halt, doubt_note
+from ..domain.change import Change, doubt_note
 from ..domain.hooks import PhaseEvent
 from ..domain.messages import ImagePart, Message, Part, TextPart, ToolCallPart, ToolResultPart
 from ..domain.runs import RunRecord
 from ..domain.steps import Compact, Faulted, InPhase, Overflow, Replied, Result
 from ..domain.values import as_text
-from ..providers import Endpoint, ModelError, ModelRequest, Reply, Turn
+from ..providers import Endpoint, ModelError, ModelRequest, Turn
 from ..resources import prompts
 from ..resources.snapshot import Snapshot
+from . import withholding
+from .asking import Problem, Wait, ask_models, failure_of, is_refusal
 from .conversation import CHARS_PER_TOKEN, Shown, View
+from .finishing import Answer
 from .step import Step
-from .streaming import Exchange, failure_of
+from .streaming import Exchange
 from .workbench import Workbench, identity
 
 SMALLEST_BUDGET = 128
 LONGEST_SUMMARY = 8192
 PINNED_STEERING = 5
+SUMMARY_REFUSED = "A summary of the earlier conversation was asked for, and refused."
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Portion:
     transcript: str
     limit: int
     is_last: bool
+    was_refused: bool
+    """Whether a summary has been refused since the last one was made."""
 
 
 async def is_due(bench: Workbench, endpoint: Endpoint, size: int) -> bool:
@@ -51,7 +58,7 @@ def _is_spare(run: RunRecord, turn: Shown) -> bool:
 
 
 async def plan(bench: Workbench, run: RunRecord, snapshot: Snapshot, where: InPhase, budget: int | None) -> Portion:
-    window = await bench.models.context_window(await bench.endpoint(run.pins, snapshot, "compact"))
+    window = await bench.models.context_window((await bench.endpoints(run.pins, snapshot, "compact"))[0])
     limit = min(window, budget or window)
     view = await bench.conversations.view(run, where.branch, isolated=where.isolated)
     groups: list[list[Shown]] = []
@@ -65,16 +72,20 @@ async def plan(bench: Workbench, run: RunRecord, snapshot: Snapshot, where: InPh
     while count < len(groups) and not any(_is_spare(run, turn) for group in groups[:count] for turn in group):
         count += 1
 
+    summarised = max((turn.message.seq for turn in view.turns if turn.message.kind == "summary"), default=0)
+    notes = (turn.message for turn in view.turns if turn.message.kind == "note" and turn.message.seq > summarised)
+    was_refused = any(note.text == SUMMARY_REFUSED for note in notes)
+
     room = limit * 5 // 8 * CHARS_PER_TOKEN
     taken: list[Shown] = []
     texts: list[str] = []
     for group in groups[:count]:
         text = "\n".join(_clip(_transcribe(turn.message), room * 2 // 3 // len(group)) for turn in group)
         if sum(map(len, texts)) + len(text) > room and any(_is_spare(run, turn) for turn in taken):
-            return Portion(taken, "\n".join(texts), limit, is_last=False)
+            return Portion(taken, "\n".join(texts), limit, is_last=False, was_refused=was_refused)
         taken += group
         texts.append(text)
-    return Portion(taken, "\n".join(texts), limit, is_last=True)
+    return Portion(taken, "\n".join(texts), limit, is_last=True, was_refused=was_refused)
 
 
 async def compact(step: Step, request: Compact) -> Result:
@@ -87,28 +98,24 @@ async def compact(step: Step, request: Compact) -> Result:
     if not any(_is_spare(run, turn) for turn in portion.turns):
         return await step.commit(lambda _: Replied())
 
-    summary, reply = request.summary, None
+    summary, exchange = request.summary, Exchange(step, run, silent=True)
     if summary is None:
         event = PhaseEvent(**identity(run), phase="compact")
         await bench.extensions.tell("before_phase", event)
-        try:
-            reply = await _summarise(step, await step.authorise(run, steers=False), snapshot, portion)
-        except ModelError as error:
-            smaller = min(portion.limit, len(portion.transcript) // CHARS_PER_TOKEN * 8 // 5) // 2
-            failure = failure_of(error)
-            failure = failure.model_copy(update={"message": f"The summary for compaction failed. {failure.message}"})
-            again = error.kind == "overflow" and smaller >= SMALLEST_BUDGET
-            return await step.commit(lambda _: Overflow(budget=smaller) if again else Faulted(failure=failure))
-        summary = "".join(part.text for part in reply.content if isinstance(part, TextPart))
+        exchange = Exchange(step, await step.authorise(run, steers=False), silent=True)
+        endpoints = await bench.endpoints(run.pins, snapshot, "compact")
+        answer = await ask_models(exchange, endpoints, _summary_request(run, snapshot, portion), request.outage, "")
+        if isinstance(answer, Wait):
+            return await exchange.commit(answer.record)
+        if not isinstance(answer, Answer):
+            return await exchange.commit(functools.partial(_record_problem, answer, request, portion))
+        summary = answer.text
         await bench.extensions.tell("after_phase", event)
     content, covers, doubts = await _summary_message(bench, run, request, portion, summary)
 
     def edit(change: Change) -> Result:
-        if change.run.finished:
-            raise Halt
         change.run.code.pop(f"{request.branch}/compact", None)
-        if reply:
-            change.spend(reply.usage)
+        if request.summary is None:
             change.log("phase_entered", phase="compact", branch=request.branch)
         if not summary.strip():
             message = "The summary for compaction came back empty. The conversation is unchanged."
@@ -116,13 +123,30 @@ async def compact(step: Step, request: Compact) -> Result:
         change.say("user", content, kind="summary", branch=request.branch, covers=covers, doubts=doubts)
         return Replied() if portion.is_last else Overflow(budget=portion.limit)
 
-    return await step.commit(edit)
+    return await exchange.commit(edit)
 
 
-async def _summarise(step: Step, run: RunRecord, snapshot: Snapshot, portion: Portion) -> Reply:
+def _record_problem(problem: Problem, request: Compact, portion: Portion, change: Change) -> Result:
+    smaller = min(portion.limit, len(portion.transcript) // CHARS_PER_TOKEN * 8 // 5) // 2
+    if isinstance(problem, ModelError) and problem.kind == "overflow" and smaller >= SMALLEST_BUDGET:
+        return Overflow(budget=smaller)
+    if is_refusal(problem):
+        # Once may be chance. But an Agent whose oldest messages can never be summarised could never go on.
+        earlier = (turn.message for turn in portion.turns if turn.message.seq <= change.run.first_seq)
+        withheld = withholding.whole(withholding.still_sent(earlier))
+        if portion.was_refused and withheld:
+            withholding.record(change, withheld, request.branch)
+            return Overflow(budget=portion.limit)
+        change.note(SUMMARY_REFUSED, branch=request.branch)
+    failure = failure_of(problem)
+    message = f"The summary for compaction failed, and the conversation is unchanged. {failure.message}"
+    return Faulted(failure=Failure(code=failure.code, message=message))
+
+
+def _summary_request(run: RunRecord, snapshot: Snapshot, portion: Portion) -> ModelRequest:
     instructions = snapshot.phases["compact"].resource.content
     text = prompts.paragraphs(prompts.element("transcript", portion.transcript), instructions)
-    request = ModelRequest(
+    return ModelRequest(
         system="You summarise conversations.",
         tools=(),
         turns=[Turn(Message(id="transcript", role="user", content=[TextPart(text=text)]))],
@@ -130,8 +154,6 @@ async def _summarise(step: Step, run: RunRecord, snapshot: Snapshot, portion: Po
         allow_tools=False,
         max_tokens=min(portion.limit // 8, LONGEST_SUMMARY),
     )
-    endpoint = await step.bench.endpoint(run.pins, snapshot, "compact")
-    return (await Exchange(step, run, endpoint, silent=True).hear(request, "")).reply
 
 
 async def _summary_message(

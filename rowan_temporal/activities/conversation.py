@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 
 from ..domain.change import Change
 from ..domain.lru import Lru
-from ..domain.messages import ImagePart, Message, TextPart, ToolCallPart, ToolResultPart
+from ..domain.messages import ImagePart, Message, TextPart, ToolCallPart, ToolResultPart, Withheld
 from ..domain.runs import RunRecord
 from ..domain.values import as_text
 from ..providers import Turn
 from ..store.records import Records
 from ..tools import cut
+from .withholding import with_placeholders
 
 CHARS_PER_TOKEN = 4
 IMAGE_TOKENS = 1500
@@ -39,6 +40,15 @@ class Shown(Turn):
         self.tokens = chars // CHARS_PER_TOKEN + images * IMAGE_TOKENS
 
 
+def _without(turns: list[Shown], withheld: dict[int, Withheld]) -> list[Shown]:
+    return [
+        Shown(with_placeholders(turn.message.model_copy(update={"context": ""}), what))
+        if (what := withheld.get(turn.message.seq))
+        else turn
+        for turn in turns
+    ]
+
+
 @dataclass
 class Thread:
     """The messages of one branch, after its latest summary."""
@@ -49,8 +59,13 @@ class Thread:
     turns: list[Shown] = field(default_factory=list)
     tokens: int = 0
     has_cut: bool = False
+    withheld: dict[int, Withheld] = field(default_factory=dict)
+    """What its notes withhold. A branch's may name messages of the main conversation."""
 
     def add(self, message: Message) -> None:
+        if message.withholds:
+            self._withhold(message.withholds)
+            return
         turn = Shown(message)
         if message.kind == "summary":
             self.summary = turn
@@ -60,6 +75,12 @@ class Thread:
             self.turns.insert(self._place(message), turn)
         self.tokens += turn.tokens
         self.has_cut |= turn.was_cut
+
+    def _withhold(self, withheld: dict[int, Withheld]) -> None:
+        self.withheld |= withheld
+        self.turns = _without(self.turns, withheld)
+        self.summary = _without([self.summary], withheld)[0] if self.summary else None
+        self.tokens = sum(turn.tokens for turn in (*self.turns, self.summary) if turn)
 
     def _place(self, message: Message) -> int:
         """Calls that ran together finish in any order. The model sees their results in the order that it asked."""
@@ -110,6 +131,7 @@ class Conversations:
         threads += [await self._thread(run, branch)] if branch else []
         turns: list[Shown] = []
         for thread in threads:
+            turns = _without(turns, thread.withheld)
             if thread.summary:
                 later = (
                     t for t in turns if t.message.kind != "summary" and t.message.seq > thread.summary.message.covers

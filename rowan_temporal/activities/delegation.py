@@ -76,6 +76,7 @@ def _child(run: RunRecord, child_id: str, gate: Gate, ready: Ready) -> tuple[Run
         created_at=now(),
         input=[TextPart(text=ready.part.args["task"])],
         output_schema=asked.output_schema,
+        output_type=asked.output_type,
         task_queue=run.task_queue,
         placement=run.placement,
         trace=run.trace,
@@ -98,6 +99,7 @@ def _share(run: RunRecord) -> Limits:
         max_steps=left(limits.max_steps, run.step_count, 1),
         max_tokens=left(limits.max_tokens, run.usage.total_tokens, 1),
         max_cost=left(limits.max_cost, run.usage.cost, 1e-9),
+        max_repeats=limits.max_repeats,
         max_duration=limits.max_duration and max(limits.max_duration - run.elapsed(now()), 0.001),
     )
 

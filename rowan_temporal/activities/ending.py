@@ -1,8 +1,11 @@
 """The last step of a Run."""
 
+from typing import Any
+
 from ..domain.boundaries import Failed
+from ..domain.callables import call
 from ..domain.change import Change
-from ..domain.conclusion import conclude
+from ..domain.conclusion import Typed, conclude, typed_answer
 from ..domain.errors import RunNotFound
 from ..domain.runs import RunRecord
 from ..domain.steps import Ended, Finish, Replied, Result
@@ -11,6 +14,7 @@ from .confirming import confirm_running
 from .phases import record_end, tell_left
 from .step import Step
 from .tool_step import orphaned
+from .workbench import Workbench
 
 
 def close(change: Change) -> Ended:
@@ -24,6 +28,13 @@ def close(change: Change) -> Ended:
     return Ended(state=run.state, failure=failure and failure.model_copy(update={"message": failure.message[:1000]}))
 
 
+async def check_answer(bench: Workbench, run: RunRecord, text: str, payload: Any = None) -> Typed:
+    if run.output_type is None:
+        return typed_answer(run, text, payload)
+    value, problem = await call(typed_answer, run, text, payload)  # Its validators may block.
+    return Typed(value, bench.credentials.redact(problem))
+
+
 async def finish(step: Step, request: Finish) -> Result:
     bench = step.bench
     try:
@@ -35,9 +46,9 @@ async def finish(step: Step, request: Finish) -> Result:
         if isinstance(result, Replied):
             return result
         run = await bench.runs.recall(step.run_id)
-    for call in run.calls.values():  # A failure elsewhere must not turn a healthy tool call into an unknown one.
-        if call.state == "running" and not call.child and not run.cancelled:
-            await orphaned(step, call)
+    for tool_call in run.calls.values():  # A failure elsewhere must not turn a healthy call into an unknown one.
+        if tool_call.state == "running" and not tool_call.child and not run.cancelled:
+            await orphaned(step, tool_call)
     if run.calls:
         await confirm_running(bench, await bench.runs.get(step.run_id))
     if not run.closed:
@@ -52,6 +63,8 @@ async def _decide(step: Step, request: Finish, run: RunRecord) -> Result:
         await bench.snapshot(run.pins)
         await tell_left(bench, run, [after] if after else [])
     last_text = (await bench.records.messages.get(run.last_text)).text if completes and run.last_text else ""
+    text = (after and after.message) or last_text
+    typed = await check_answer(bench, run, text, request.payload) if completes else Typed(None)
 
     def edit(change: Change) -> Result:
         run = change.run
@@ -63,11 +76,10 @@ async def _decide(step: Step, request: Finish, run: RunRecord) -> Result:
         elif not run.ending:
             change.proceed()
             record_end(change, after)
-            text = (after and after.message) or last_text
             if not text and after and not after.message_id and run.task:
                 change.note(prompts.CLOSING)
                 return Replied()
-            if not conclude(change, text, request.payload):
+            if not conclude(change, text, typed):
                 return Replied()
         # Extensions hear of the ending before the Run's callers do.
         return Ended(state=run.state) if bench.extensions.loaded or run.calls else close(change)

@@ -1,12 +1,14 @@
 """A model call: what is sent, and what the reply means for the Run."""
 
 import dataclasses
+import functools
 from typing import Any
 
-from ..domain.boundaries import Failure
+from ..domain.arguments import read_arguments
+from ..domain.boundaries import Failure, failed
 from ..domain.callables import call
 from ..domain.calls import ToolResult
-from ..domain.change import Change, Halt
+from ..domain.change import Change
 from ..domain.conclusion import MAX_MISFITS, conclude, correction, read_typed, schema_instruction
 from ..domain.errors import InvalidArgument
 from ..domain.hooks import PromptEvent
@@ -14,16 +16,19 @@ from ..domain.messages import Message, Part, TextPart, ToolCallPart
 from ..domain.records import Strict, parse
 from ..domain.routing import bad_route
 from ..domain.runs import OpenCall, RunRecord
-from ..domain.steps import CallModel, CallPlan, Decision, Faulted, Overflow, PhaseEnd, Replied, Result, Value
+from ..domain.steps import CallModel, CallPlan, Decision, Faulted, Halted, Overflow, PhaseEnd, Replied, Result, Value
 from ..domain.values import clean, new_id
 from ..providers import ModelError, ModelRequest
 from ..resources import builtins
 from ..resources.snapshot import PhaseView, Snapshot
-from . import compaction
+from . import compaction, withholding
+from .asking import Problem, Wait, ask_models, failure_of, is_refusal
 from .conversation import CHARS_PER_TOKEN, Shown, View
-from .ending import close
+from .ending import check_answer, close
+from .finishing import Answer, NoAnswer
+from .repeats import WARNING, Repeats
 from .step import Step
-from .streaming import Exchange, Heard, failure_of
+from .streaming import Exchange
 from .workbench import Workbench, identity
 
 QUICK_SECONDS = 0.25
@@ -41,53 +46,76 @@ async def call_model(step: Step, request: CallModel) -> Result:
     if stored:
         return stored
     snapshot = await bench.snapshot(run.pins)
-    endpoint = await bench.endpoint(run.pins, snapshot, request.phase)
+    endpoints = await bench.endpoints(run.pins, snapshot, request.phase)
     run = await step.authorise(run, steers=not request.branch and not request.aside)
     shown = snapshot.view(request.phase, routes=not request.branch)
     view = await bench.conversations.view(run, request.branch, isolated=request.isolated or request.phase == "compact")
-    prompt = _prompt(request)
+    repeats = Repeats(run.repeats.get(request.branch, {})).after(() if request.aside else view.turns)
+    opening = _opening(request, repeats)
     try:
-        sent = await _compose(bench, run, request, shown, view, prompt)
+        sent = await _compose(bench, run, request, shown, view, opening)
     except _HookFailed as error:
         return Faulted(failure=Failure(code="execution_failed", message=str(error)))
 
     size = max(view.tokens + len(sent.system) // CHARS_PER_TOKEN, view.reported_size())
-    if not request.compacted and await compaction.is_due(bench, endpoint, size) and compaction.can_shrink(run, view):
+    is_due = not request.compacted and await compaction.is_due(bench, endpoints[0], size)
+    if is_due and compaction.can_shrink(run, view):
         return await step.commit(lambda _: Overflow())
-    try:
-        heard = await Exchange(step, run, endpoint).hear(sent, request.aside or request.branch)
-    except ModelError as error:
-        retries = error.kind == "overflow" and request.compacted < MAX_COMPACTIONS and compaction.can_shrink(run, view)
-        outcome = Overflow(budget=view.tokens * 3 // 4) if retries else Faulted(failure=failure_of(error))
-        return await step.commit(lambda _: outcome)
 
-    plain = not sent.allow_tools or not any(isinstance(part, ToolCallPart) for part in heard.reply.content)
-    earlier = (await bench.records.messages.get(run.last_text)).text if plain and request.last and run.last_text else ""
+    exchange = Exchange(step, run)
+    answer = await ask_models(exchange, endpoints, sent, request.outage, request.aside or request.branch)
+    if isinstance(answer, Wait):
+        return await exchange.commit(answer.record)
+    if not isinstance(answer, Answer):
+        return await exchange.commit(functools.partial(_record_problem, answer, request, view))
+
+    has_calls = any(isinstance(part, ToolCallPart) for part in answer.reply.content)
+    # Extensions hear of a phase's end before the Run's, which takes a step of its own.
+    concludes = request.last and not has_calls and not bench.extensions.loaded
+    typed = await check_answer(bench, run, answer.text) if concludes else None
 
     def edit(change: Change) -> Result:
-        if change.run.finished:
-            raise Halt
-        if prompt:
-            change.say("user", prompt.content, branch=prompt.branch, context=prompt.context, quiet=True)
-        message = _record(change, heard, request, endpoint.origin, with_calls=sent.allow_tools)
+        withholding.record(change, answer.withheld, request.branch)
+        if opening:
+            fields = {"branch": opening.branch, "context": opening.context, "kind": opening.kind}
+            change.say("user", opening.content, quiet=bool(request.aside), **fields)
+        message = _say(change, answer, request, shown)
         if request.aside:
             return _answer_aside(change, message, request)
-        if not plain:
+        if has_calls:
+            change.run.repeats[request.branch] = repeats.counts
+            if _is_looping(change.run, message, repeats, shown):
+                return _stop_loop(change, message)
             return _plan_calls(change, message, request, snapshot, shown, bench)
         if change.run.steering and not request.branch:
             return Replied()
-        if not request.last or bench.extensions.loaded or change.run.ending:
+        if typed is None or change.run.ending:
             return Replied(end=PhaseEnd(phase=request.phase, message_id=message.id))
-        return close(change) if conclude(change, message.text if message.text.strip() else earlier) else Replied()
+        return close(change) if conclude(change, message.text, typed) else Replied()
 
-    return await step.commit(edit)
+    return await exchange.commit(edit)
+
+
+def _record_problem(problem: Problem, request: CallModel, view: View, change: Change) -> Result:
+    overflows = isinstance(problem, ModelError) and problem.kind == "overflow"
+    if overflows and request.compacted < MAX_COMPACTIONS and compaction.can_shrink(change.run, view):
+        return Overflow(budget=view.tokens * 3 // 4)
+    remains = problem.remains if isinstance(problem, NoAnswer) else None
+    said = [_say(change, remains, request)] if remains else []
+    # A branch's or a code phase's own words may be the cause, and those end with it.
+    if is_refusal(problem) and not request.branch and not request.aside:
+        withholding.record(change, withholding.whole([*withholding.unanswered(view.turns), *said]), "")
+    return Faulted(failure=failure_of(problem))
 
 
 class _HookFailed(Exception):
     pass
 
 
-def _prompt(request: CallModel) -> Message | None:
+def _opening(request: CallModel, repeats: Repeats) -> Message | None:
+    """A message that goes with this call, and is stored with its reply: a code phase's prompt, or a warning."""
+    if repeats.needs_warning:
+        return Message(id="warning", role="user", content=[TextPart(text=WARNING)], branch=request.branch, kind="note")
     if request.prompt is None:
         return None
     context = "" if request.output_schema is None else schema_instruction(request.output_schema)
@@ -96,20 +124,21 @@ def _prompt(request: CallModel) -> Message | None:
 
 
 async def _compose(
-    bench: Workbench, run: RunRecord, request: CallModel, shown: PhaseView, view: View, prompt: Message | None
+    bench: Workbench, run: RunRecord, request: CallModel, shown: PhaseView, view: View, opening: Message | None
 ) -> ModelRequest:
     tools, turns = shown.offered, view.turns
     if view.has_cut and not any(tool.name == "read" for tool in tools):
         tools = [*tools, builtins.LIMITED_READ]
     if request.aside and request.turn:
         turns = [*turns, *map(Shown, await bench.records.messages.of(run.agent_id, request.aside, run.first_seq))]
-    if prompt:
-        turns = [*turns, Shown(prompt)]
+    if opening:
+        turns = [*turns, Shown(opening)]
     sent = ModelRequest(
         system=await system_prompt(bench, run, request.phase, shown.system),
         tools=tools,
         turns=turns,
         cache_key=run.agent_id,
+        output_schema=run.output_schema if request.last else request.output_schema,
     )
     if request.aside:  # Some servers ignore tool_choice, and a code phase could do nothing with a call.
         return dataclasses.replace(sent, tools=(), allow_tools=False)
@@ -126,12 +155,41 @@ async def system_prompt(bench: Workbench, run: RunRecord, phase: str, system: st
     return system
 
 
-def _record(change: Change, heard: Heard, request: CallModel, origin: str, *, with_calls: bool) -> Message:
-    reply = heard.reply
-    change.spend(reply.usage)
-    content = [part for part in reply.content if with_calls or not isinstance(part, ToolCallPart)]
-    branch = request.aside or request.branch
-    return change.say("assistant", content, id=heard.message_id, branch=branch, origin=origin, usage=reply.usage)
+def _say(change: Change, answer: Answer, request: CallModel, shown: PhaseView | None = None) -> Message:
+    """Arguments are read by their schema before they are stored, so that hooks, people and the tool see the same."""
+
+    def as_read(part: Part) -> Part:
+        if isinstance(part, ToolCallPart) and shown and (tool := shown.tools.get(part.name)):
+            return part.model_copy(update={"args": read_arguments(tool.resource.parameters, part.args)})
+        return part
+
+    reply, branch = answer.reply, request.aside or request.branch
+    fields: dict[str, Any] = {
+        "id": answer.message_id,
+        "origin": answer.origin,
+        "usage": reply.usage,
+        "stop": reply.stop,
+    }
+    return change.say("assistant", [as_read(part) for part in reply.content], branch=branch, **fields)
+
+
+def _is_looping(run: RunRecord, message: Message, repeats: Repeats, shown: PhaseView) -> bool:
+    if not repeats.counts or max(repeats.counts.values()) < run.limits.max_repeats:
+        return False
+    tools = [shown.tools.get(call.name) for call in message.tool_calls]
+    only_reads = all(tool and tool.resource.read_only for tool in tools)
+    return not only_reads and repeats.of(message.tool_calls) >= run.limits.max_repeats
+
+
+def _stop_loop(change: Change, message: Message) -> Result:
+    names, limit = ", ".join({call.name[:64]: None for call in message.tool_calls}), change.run.limits.max_repeats
+    why = (
+        f"The model called {names} with the same arguments and got the same result {limit} times (limits.max_repeats)."
+    )
+    for open_call in change.declare(message):
+        change.refuse(open_call, f"Not run. {why}")
+    change.end(failed("limit_exceeded", why))
+    return Halted()
 
 
 def _answer_aside(change: Change, message: Message, request: CallModel) -> Result:
@@ -160,9 +218,12 @@ def _plan_calls(
             calls.append(_plan(part, snapshot, shown, bench))
     run.misfits = run.misfits + 1 if all(part.invalid for part in message.tool_calls) else 0
     if run.misfits > MAX_MISFITS:
-        advice = "The model keeps making tool calls that are cut off or are not JSON. Raise model.max_tokens."
+        if message.stop == "length":
+            advice = "The model keeps making tool calls that the token limit cuts off. Raise model.max_tokens."
+            return Faulted(failure=Failure(code="limit_exceeded", message=advice))
+        advice = "The model keeps making tool calls that are cut off or are not JSON. Try raising model.max_tokens."
         return Faulted(failure=Failure(code="execution_failed", message=advice))
-    if end and message.text.strip():
+    if end and run.last_text == message.id:
         end = end.model_copy(update={"message_id": message.id})
     return Replied(calls=calls, end=end)
 

@@ -97,7 +97,7 @@ def record_end(change: Change, end: PhaseEnd | None) -> None:
     for call in list(run.calls.values()):
         change.abandon(call, "its phase ended")
     change.withdraw(list(run.interactions), "its phase ended")
-    run.code, run.instructions = {}, {}
+    run.code, run.instructions, run.repeats = {}, {}, {}
     if end and end.message:
         change.say("assistant", [TextPart(text=end.message)])
 

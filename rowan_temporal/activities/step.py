@@ -70,8 +70,9 @@ class Step:
 
     async def authorise(self, run: RunRecord, *, steers: bool) -> RunRecord:
         """Check the limits before money is spent, and let steering in. Mostly there is nothing to write."""
+        was_blocked = run.blocked_on and run.retry_at is None  # An outage is not over until a model has answered.
         if run.state == "running" and not (
-            run.blocked_on or (steers and run.steering) or run.exhausted(now(), spending=True)
+            was_blocked or (steers and run.steering) or run.exhausted(now(), spending=True)
         ):
             return run
 

@@ -1,40 +1,30 @@
-"""Getting one reply from a model: its attempts, its deltas, and stopping it."""
+"""One step's attempts at a model: their deltas, what they cost, and stopping them."""
 
 import asyncio
-import random
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Coroutine
+from typing import Any, Literal, TypeVar
 
 from ..control import tracing
-from ..domain.boundaries import Failure
 from ..domain.change import Change, Halt
 from ..domain.events import MessageDelta, ModelRetry, ThinkingDelta
-from ..domain.messages import TextPart
+from ..domain.messages import TextPart, Usage, new_reply_id
 from ..domain.runs import RunRecord
-from ..domain.values import new_id
+from ..domain.steps import Result, Unavailable
+from ..domain.values import now
 from ..providers import Endpoint, ModelError, ModelRequest, Reply
 from ..store.live import Live
 from .step import Leaving, Step
 
-MAX_DELAY = 30.0
-MAX_RETRY_AFTER = 600.0
-UNREACHABLE_RETRIES = 2
-"""Before the Run's first reply, a server that cannot be reached is most likely a wrong setting."""
-
 _DELTAS = {"text": MessageDelta, "thinking": ThinkingDelta}
 
-
-@dataclass(frozen=True)
-class Heard:
-    message_id: str
-    reply: Reply
+T = TypeVar("T")
 
 
 class Deltas:
-    """The text of one attempt. Chunks that arrive together go out as one delta, and only if someone is observing."""
+    """The text of one message. Chunks that arrive together go out as one delta, and only if someone is observing."""
 
-    def __init__(self, live: Live, run: RunRecord) -> None:
-        self.message_id = new_id("msg")
+    def __init__(self, live: Live, run: RunRecord, message_id: str) -> None:
+        self.message_id = message_id
         self._live, self._run = live, run
         self._chunks: dict[str, list[str]] = {"thinking": [], "text": []}
         self._sent = dict.fromkeys(self._chunks, (0, 0))
@@ -65,15 +55,24 @@ class Deltas:
 
 
 class Exchange:
-    def __init__(self, step: Step, run: RunRecord, endpoint: Endpoint, *, silent: bool = False) -> None:
-        self._step, self._run, self._endpoint, self._silent = step, run, endpoint, silent
-        self._live = step.bench.records.live
-        self._deltas = Deltas(self._live, run)
+    """The attempts that one step makes. They stream into one message, until that is abandoned for another."""
 
-    async def hear(self, request: ModelRequest, branch: str) -> Heard:
-        """Raises `ModelError` when the attempts are spent, and `Halt` when the Run ends, keeping the text so far."""
-        step = self._step
-        task = asyncio.create_task(self._attempts(request))
+    def __init__(self, step: Step, run: RunRecord, *, silent: bool = False) -> None:
+        self.step, self.run = step, run
+        self.spent: list[Usage] = []
+        """Of every reply, also those that were not used."""
+        self._silent, self._live = silent, step.bench.records.live
+        self._deltas = Deltas(self._live, run, new_reply_id(step.key))
+        self._abandoned = 0
+
+    @property
+    def message_id(self) -> str:
+        return self._deltas.message_id
+
+    async def attend(self, work: Coroutine[Any, Any, T], branch: str) -> T:
+        """Do work that makes attempts. If the Run ends meanwhile, keep the text so far, and raise `Halt`."""
+        step = self.step
+        task = asyncio.create_task(work)
         try:
             await step.attend(task, lambda run: run.ending, lambda: step.bench.shutdown.begun)
             if task.done():
@@ -82,49 +81,72 @@ class Exchange:
             task.cancel()
         if step.bench.shutdown.begun:
             raise Leaving
-        text, message_id = self._deltas.text, self._deltas.message_id
+        text, message_id = self._deltas.text, self.message_id
 
         def keep(change: Change) -> None:
             if not change.run.finished and message_id not in change.known:
-                change.say("assistant", [TextPart(text=text)], id=message_id, branch=branch, interrupted=True)
+                self._charge(change)
+                if text:
+                    change.say("assistant", [TextPart(text=text)], id=message_id, branch=branch, interrupted=True)
                 change.log("step", message_id, kept=True)
 
-        if text:
+        if text or self.spent:
             await step.bench.runs.change(step.run_id, keep, step=message_id)
         raise Halt
 
-    async def _attempts(self, request: ModelRequest) -> Heard:
-        attempt = 0
-        while True:
-            attempt += 1
-            try:
-                return Heard(self._deltas.message_id, await self._attempt(request))
-            except ModelError as error:
-                delay = self._delay(error, attempt)
-                if delay is None:
-                    raise
-                retry = ModelRetry(
-                    run_id=self._run.id,
-                    message_id=self._deltas.message_id,
-                    attempt=attempt,
-                    delay=delay,
-                    error=str(error),
-                )
-                self._live.emit(retry, self._run.version)
-                self._deltas = Deltas(self._live, self._run)
-                await asyncio.sleep(delay)
+    def abandon(self, why: str, delay: float = 0) -> None:
+        """Tell observers to drop what has streamed. The next attempt begins another message."""
+        self._abandoned += 1
+        retry = ModelRetry(
+            run_id=self.run.id, message_id=self.message_id, attempt=self._abandoned, delay=delay, error=why
+        )
+        self._live.emit(retry, self.run.version)
+        self._deltas = Deltas(self._live, self.run, new_reply_id(self.step.key))
 
-    async def _attempt(self, request: ModelRequest) -> Reply:
-        deltas, config = self._deltas, self._endpoint.config
-        with tracing.step_span(self._run, "chat", config.id) as span, self._live.streaming(self._run.id, deltas.recap):
+    async def commit(self, edit: Callable[[Change], Result]) -> Result:
+        """Store the step's result, along with what it spent."""
+
+        def with_spending(change: Change) -> Result:
+            if change.run.finished:
+                raise Halt
+            self._charge(change)
+            result = edit(change)
+            if change.run.retry_at is not None and not isinstance(result, Unavailable):
+                change.block(None)
+            return result
+
+        return await self.step.commit(with_spending)
+
+    def _charge(self, change: Change) -> None:
+        for usage in self.spent:
+            change.spend(usage)
+
+    def exhausted(self) -> str | None:
+        """The limit that forbids another attempt, given what this step has spent."""
+        used = {"usage": sum(self.spent, self.run.usage), "step_count": self.run.step_count + len(self.spent)}
+        return self.run.model_copy(update=used).exhausted(now(), spending=True)
+
+    async def attempt(self, endpoint: Endpoint, request: ModelRequest) -> Reply:
+        known_urls = self.step.bench.known_urls
+        try:
+            reply = await self._stream(endpoint, request)
+        except ModelError as error:
+            if error.responded:
+                await known_urls.add(endpoint.address)
+            raise
+        self.spent.append(reply.usage)
+        await known_urls.add(endpoint.address)
+        return reply
+
+    async def _stream(self, endpoint: Endpoint, request: ModelRequest) -> Reply:
+        deltas, config = self._deltas, endpoint.config
+        with tracing.step_span(self.run, "chat", config.id) as span, self._live.streaming(self.run.id, deltas.recap):
             span.set({"gen_ai.provider.name": config.provider, "gen_ai.request.model": config.id})
             span.content(
                 "gen_ai.input.messages",
                 lambda: [tracing.shown(t.message.role, t.message.content) for t in request.turns],
             )
-            reply = await self._step.bench.models.stream(
-                self._endpoint, request, _ignore if self._silent else deltas.add
-            )
+            reply = await self.step.bench.models.stream(endpoint, request, _ignore if self._silent else deltas.add)
             span.set(
                 {
                     "gen_ai.usage.input_tokens": reply.usage.input_tokens,
@@ -136,25 +158,6 @@ class Exchange:
             span.content("gen_ai.output.messages", lambda: [tracing.shown("assistant", reply.content)])
             return reply
 
-    def _delay(self, error: ModelError, attempt: int) -> float | None:
-        retries = self._endpoint.config.max_retries
-        if error.kind == "unreachable" and not self._run.step_count:
-            retries = min(retries, UNREACHABLE_RETRIES)
-        if error.kind not in ("transient", "unreachable") or attempt > retries:
-            return None
-        if error.retry_after is not None:
-            return min(error.retry_after, MAX_RETRY_AFTER)
-        return float(min(0.5 * 2 ** min(attempt - 1, 10), MAX_DELAY) * random.uniform(0.75, 1))
-
 
 def _ignore(kind: str, text: str) -> None:
     """A summary is not streamed."""
-
-
-def failure_of(error: ModelError) -> Failure:
-    match error.kind:
-        case "config":
-            return Failure(code="configuration_unavailable", message=str(error))
-        case "overflow":
-            return Failure(code="limit_exceeded", message=f"Compaction could not make room. {error}")
-    return Failure(code="execution_failed", message=str(error))

@@ -20,6 +20,7 @@ from ..resources.contents import Contents
 from ..resources.extensions import Extensions
 from ..resources.registry import Registry
 from ..resources.snapshot import Snapshot, Unresolvable
+from ..store.known_urls import KnownUrls
 from ..store.leases import Lease
 from ..store.location import Location, OutsideTheCopy
 from ..store.records import Records
@@ -67,6 +68,7 @@ class Workbench:
         self.conversations = Conversations(self.records)
         self.workspaces = Workspaces(self.records)
         self.models = Models()
+        self.known_urls = KnownUrls(self.records.settings)
         self.shutdown = Shutdown()
         self.tokens: set[str] = set()
         """Of the tool calls that are executing here."""
@@ -110,11 +112,16 @@ class Workbench:
         except OutsideTheCopy as error:
             raise Unresolvable(str(error)) from None
 
-    async def endpoint(self, pins: Pins | None, snapshot: Snapshot, phase: str) -> Endpoint:
+    async def endpoints(self, pins: Pins | None, snapshot: Snapshot, phase: str) -> list[Endpoint]:
+        """The model to call, and those to fall back on. A phase's own model takes the place of the first."""
         assert pins
         try:
-            model = await self.services.configs.with_secrets(pins.owner, pins.config_token, snapshot.model)
-            return resolve_endpoint(snapshot.model_for(phase, model), self.extensions.providers)
+            models = [
+                await self.services.configs.with_secrets(pins.owner, pins.config_token, model, index)
+                for index, model in enumerate(snapshot.models)
+            ]
+            models[0] = snapshot.model_for(phase, models[0])
+            return [resolve_endpoint(model, self.extensions.providers) for model in models]
         except (ConfigMissing, MissingCredential) as missing:
             raise Lacking(str(missing)) from None
 

@@ -21,6 +21,7 @@ from .terminal import say, styled
 from .workspace import Workspace
 
 INTERRUPTED = "Interrupted with Ctrl-C."
+MODEL_WAIT = "the model"
 LOOK_EVERY = 0.5
 PATIENCE = 8
 """Seconds for which a Run may stay blocked, with no other worker to try it, before the command leaves it."""
@@ -62,6 +63,11 @@ async def mind(runtime: AgentRuntime, run: Run, display: Display) -> None:
         why = None
         if snapshot.state in ("queued", "running"):
             why = snapshot.blocked_on if health.workers else "No worker is up. Start one with `rowan worker`."
+        if health.workers and snapshot.retry_at:  # It goes on by itself, and each try may word the cause afresh.
+            if said != MODEL_WAIT:
+                display.note(styled(f"{in_options(why or '')} Ctrl-C stops waiting.", "yellow"))
+            said = MODEL_WAIT
+            continue
         if why != said:
             said, since = why, time.monotonic()
             if why:

@@ -33,7 +33,9 @@ async def standing(workspace: Workspace, runtime: AgentRuntime, run: RunSnapshot
         lines.append(styled(f"{run.failure.code}: {in_options(run.failure.message)}", "red"))
     if run.reason:
         lines.append(styled(run.reason))
-    if run.blocked_on and not run.finished_at:
+    if run.blocked_on and run.retry_at:
+        lines.append(styled(f"{in_options(run.blocked_on)} Next try: {run.retry_at.astimezone():%H:%M:%S}.", "yellow"))
+    elif run.blocked_on and not run.finished_at:
         lines.append(styled(f"Blocked: {in_options(run.blocked_on)}", "yellow"))
         lines.append(styled(f"Mend that, then: {workspace.command('resume', run.id)}"))
     return Text("\n").join([*lines, *await _unresolved(workspace, runtime, run), *open_questions(workspace, run)])

@@ -62,12 +62,12 @@ class Agents:
         """The configuration with its defaults, and a hash of what was asked for."""
         config = parse(AgentConfig, value, "configuration")
         request, executes = content_hash(config), self._assembly.executor is not None
-        if config.model:
-            providers = self._services.extensions.providers
-            if executes or config.model.provider in PROVIDERS:  # Otherwise a worker's extension may add it.
-                check_model(config.model, providers)
-            row = providers.get(config.model.provider) or PROVIDERS.get(config.model.provider)
-            if executes and (protocol := config.model.protocol or (row and row.protocol)):
+        providers = self._services.extensions.providers
+        for model in config.models:
+            if executes or model.provider in PROVIDERS:  # Otherwise a worker's extension may add it.
+                check_model(model, providers)
+            row = providers.get(model.provider) or PROVIDERS.get(model.provider)
+            if executes and (protocol := model.protocol or (row and row.protocol)):
                 _warm(protocol)
         return config.model_copy(update={"cwd": self._checked_cwd(config.cwd)}), request
 

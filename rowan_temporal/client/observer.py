@@ -19,7 +19,7 @@ from ..domain.events import (
     ordinal_of,
 )
 from ..domain.lru import Lru
-from ..domain.messages import Message, ThinkingPart
+from ..domain.messages import Message, ThinkingPart, step_of_reply
 from ..domain.runs import RunRecord
 from ..store.database import patiently
 from ..store.events import PAGE
@@ -40,6 +40,8 @@ class Backlog:
         self._over: Lru[str, bool] = Lru(1024)
         """The messages and calls that have their last word."""
         self._asked: tuple[str, str] | None = None
+        self._streams: dict[str, str] = {}
+        """By step, the id of the message that it is streaming."""
 
     def add(self, event: Transient, after: int) -> None:
         subject = event.tool_call.id if isinstance(event, ToolProgress) else event.message_id
@@ -47,6 +49,11 @@ class Backlog:
         pieces = []
         if self._over.get(subject):
             return
+        if not isinstance(event, ToolProgress):
+            if orphaned := self._supersede(event.message_id):
+                self._waiting[orphaned.kind, orphaned.message_id] = orphaned, after, []
+            if isinstance(event, Delta):
+                self._streams[step_of_reply(event.message_id)] = event.message_id
         if isinstance(event, Delta):
             heard = self._heard.get(key, 0)
             if event.offset > heard and self._asked != key:
@@ -65,6 +72,13 @@ class Backlog:
             dropped = self._waiting.pop(key := next(iter(self._waiting)))[0]
             if isinstance(dropped, Delta):
                 self._heard[key] = dropped.offset
+
+    def _supersede(self, message_id: str) -> ModelRetry | None:
+        """If this message's step had been streaming another, that one's worker was lost, and could not say so."""
+        earlier = self._streams.pop(step_of_reply(message_id), message_id)
+        if earlier == message_id:
+            return None
+        return ModelRetry(run_id=self._run_id, message_id=earlier, attempt=1, delay=0, error="Its worker was lost.")
 
     def is_ahead_of(self, ordinal: int) -> bool:
         return any(after > ordinal for _, after, _ in self._waiting.values())
@@ -87,6 +101,9 @@ class Backlog:
         """The deltas that make a committed message whole, whatever the live channel lost."""
         thinking = "".join(part.text for part in message.content if isinstance(part, ThinkingPart))
         deltas: list[Transient] = []
+        if orphaned := self._supersede(message.id):
+            self.close(orphaned.message_id)
+            deltas.append(orphaned)
         for kind, text in ((ThinkingDelta, thinking), (MessageDelta, message.text)):
             key = (kind.model_fields["kind"].default, message.id)
             waiting = self._waiting.get(key)

@@ -1,26 +1,36 @@
-"""A handle on a Run. It holds nothing but the id, so any process can make one."""
+"""A handle on a Run. It holds no state, so any process can make one."""
 
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, Generic, overload
+
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypeVar
 
 from ..control.commands import checked_input
-from ..domain.boundaries import Boundary, Ending
-from ..domain.errors import InteractionConflict
+from ..domain.boundaries import Boundary, Cancelled, Ending, Failed, Failure
+from ..domain.errors import InteractionConflict, RunCancelled, RunFailed
 from ..domain.events import Durable, Event
-from ..domain.records import parse
+from ..domain.records import explain, parse
+from ..domain.runs import RunRecord
+from ..domain.schemas import checked_schema
 from ..domain.steps import SignalledAnswer
-from ..domain.values import checked_json, checked_key
+from ..domain.values import checked_json, checked_key, dumps
 from ..domain.views import RunSnapshot, RunStatus
 from ..store.database import patiently
 from .assembly import Assembly
 from .observer import observe
 
+T_co = TypeVar("T_co", covariant=True, default=str)
+R = TypeVar("R")
 
-class Run:
-    def __init__(self, run_id: str, assembly: Callable[[], Assembly]) -> None:
+
+class Run(Generic[T_co]):
+    """One Run. Its type parameter is that of its `result()`."""
+
+    def __init__(self, run_id: str, assembly: Callable[[], Assembly], output_type: Any = None) -> None:
         self.id = checked_key(run_id, "run_id")
         """Also the id of its workflow."""
-        self._assembly = assembly
+        self._assembly, self._output_type = assembly, output_type
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -41,13 +51,51 @@ class Run:
 
     async def wait(self) -> Boundary:
         """The next boundary. A failure is returned, not raised. Once it is waiting, it outlasts a store outage."""
+        boundary = (await self._until(lambda run: run.boundary is not None)).boundary
+        assert boundary
+        return boundary
+
+    @overload
+    async def result(self) -> T_co: ...
+    @overload
+    async def result(self, output_type: type[R]) -> R: ...
+    @overload
+    async def result(self, output_type: Any) -> Any: ...
+    async def result(self, output_type: Any = None) -> Any:
+        """The Run's text, or its `output_type`. It waits through questions, which someone else must answer.
+
+        Raises `RunFailed` or `RunCancelled`. A handle from `runtime.run(id)` has to be given the type.
+        """
+        output_type = self._output_type if output_type is None else output_type
+        if output_type is not None:
+            checked_schema(output_type, "output_type")
+        ending = (await self._until(lambda run: run.finished)).ending
+        if isinstance(ending, Failed):
+            raise RunFailed(self.id, ending.failure)
+        if isinstance(ending, Cancelled):
+            raise RunCancelled(self.id, ending.reason)
+        assert ending
+        if output_type is None:
+            return ending.outcome.message
+        if isinstance(output_type, dict):
+            return ending.outcome.payload
+        try:
+            return TypeAdapter(output_type).validate_json(dumps(ending.outcome.payload))
+        except ValidationError as error:
+            message = (
+                f"Its result is not valid for that type ({explain(error)}). Start the Run with that output_type, and "
+                "have its workers import the type, so that the model is told and answers again."
+            )
+            raise RunFailed(self.id, Failure(code="execution_failed", message=message)) from error
+
+    async def _until(self, condition: Callable[[RunRecord], bool]) -> RunRecord:
         records = self._assembly().services.records
         with records.live.watch(self.id) as watch:
             run = await records.runs.get(self.id)
-            while (boundary := run.boundary) is None:
+            while not condition(run):
                 await watch.wait()
                 run = await patiently(records.runs.get(self.id))
-        return boundary
+        return run
 
     def observe(self, after: str | None = None) -> AsyncIterator[Event]:
         """The Run's durable events after a cursor, then everything live, through its terminal event."""

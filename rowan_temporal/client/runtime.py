@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args, overload
 
 from temporalio.client import Client
 
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 Config = AgentConfig | dict[str, Any]
 Metadata = dict[str, Any] | None
+T = TypeVar("T")
 
 
 class AgentRuntime(Loader):
@@ -162,6 +163,36 @@ class AgentRuntime(Loader):
 
     # Runs
 
+    @overload
+    async def start(
+        self,
+        agent_id: str,
+        input: Any,
+        *,
+        idempotency_key: str | None = None,
+        metadata: Metadata = None,
+        output_type: None = None,
+    ) -> Run[str]: ...
+    @overload
+    async def start(
+        self,
+        agent_id: str,
+        input: Any,
+        *,
+        idempotency_key: str | None = None,
+        metadata: Metadata = None,
+        output_type: type[T],
+    ) -> Run[T]: ...
+    @overload
+    async def start(
+        self,
+        agent_id: str,
+        input: Any,
+        *,
+        idempotency_key: str | None = None,
+        metadata: Metadata = None,
+        output_type: Any,
+    ) -> Run[Any]: ...
     async def start(
         self,
         agent_id: str,
@@ -170,14 +201,12 @@ class AgentRuntime(Loader):
         idempotency_key: str | None = None,
         metadata: Metadata = None,
         output_type: Any = None,
-    ) -> Run:
+    ) -> Run[Any]:
         """Queue a Run. Once this returns, the Run is in the store and will execute."""
-        start = self._open().services.commands.start
-        return self.run(
-            await start(
-                agent_id, input=input, idempotency_key=idempotency_key, metadata=metadata, output_type=output_type
-            )
+        run_id = await self._open().services.commands.start(
+            agent_id, input=input, idempotency_key=idempotency_key, metadata=metadata, output_type=output_type
         )
+        return Run(run_id, self._open, output_type)
 
     async def compact(self, agent_id: str, *, idempotency_key: str | None = None) -> Run:
         """Queue a Run that only compacts the conversation."""

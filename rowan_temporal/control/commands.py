@@ -11,6 +11,7 @@ from ..domain.config import Placement
 from ..domain.errors import InvalidArgument
 from ..domain.interactions import Answer
 from ..domain.messages import InputPart, TextPart
+from ..domain.output_types import refer_to
 from ..domain.records import explain
 from ..domain.runs import RunRecord
 from ..domain.schemas import checked_schema
@@ -54,10 +55,23 @@ class Commands:
         self._cluster, self._defaults = cluster, {"task_queue": task_queue, "placement": placement}
 
     async def start(
-        self, agent_id: str, *, input: Any, idempotency_key: str | None, metadata: Any, output_type: Any
+        self,
+        agent_id: str,
+        *,
+        input: Any,
+        idempotency_key: str | None,
+        metadata: Any,
+        output_type: Any,
+        type_ref: Any = None,
     ) -> str:
+        """A caller in another process gives its type as a schema and a `type_ref`."""
         schema = None if output_type is None else checked_schema(output_type, "output_type")
-        fields = {"input": checked_input(input), "metadata": checked_metadata(metadata), "output_schema": schema}
+        fields = {
+            "input": checked_input(input),
+            "metadata": checked_metadata(metadata),
+            "output_schema": schema,
+            "output_type": type_ref or refer_to(output_type),
+        }
         return await self._admit(agent_id, idempotency_key, fields)
 
     async def compact(self, agent_id: str, idempotency_key: str | None) -> str:

@@ -49,22 +49,36 @@ class Filed(NamedTuple):
     blob: dict[str, Any] | None
 
 
+def _plain_models(plain: dict[str, Any]) -> list[dict[str, Any]]:
+    given = plain.get("model", [])
+    return given if isinstance(given, list) else [given]
+
+
 def public_form(config: AgentConfig) -> dict[str, Any]:
     """The configuration as JSON, with a marker in place of each secret."""
     plain = config.model_dump(exclude_defaults=True)
-    if config.model and config.model.api_key is not None:
-        plain["model"]["api_key"] = WITHHELD
-    if config.model and config.model.headers:
-        plain["model"]["headers"] = dict.fromkeys(config.model.headers, WITHHELD)
-    if config.model:
-        plain["model"] |= config.model.withheld_fields
+    for model, fields in zip(config.models, _plain_models(plain), strict=True):
+        if model.api_key is not None:
+            fields["api_key"] = WITHHELD
+        if model.headers:
+            fields["headers"] = dict.fromkeys(model.headers, WITHHELD)
+        fields |= model.withheld_fields
     return dict(checked_json(plain, "The configuration"))
 
 
 def content_hash(config: AgentConfig) -> str:
     """`api_key` and `headers` do not count. All of `base_url` and `extra_body` does, as stored hashes depend on it."""
-    plain = config.model_dump(exclude_defaults=True, exclude={"model": {"api_key", "headers"}})
+    plain = config.model_dump(exclude_defaults=True)
+    for fields in _plain_models(plain):
+        fields.pop("api_key", None)
+        fields.pop("headers", None)
+        if fields.get("max_retries") == 4:  # Stored hashes leave it out, from when that was the default.
+            del fields["max_retries"]
     return digest(checked_json(plain, "The configuration"))
+
+
+def _has_secrets(config: AgentConfig) -> bool:
+    return any(model.has_secrets for model in config.models)
 
 
 def _lacks_secrets(stored: ModelConfig) -> bool:
@@ -82,7 +96,7 @@ class Configs:
 
     async def file(self, agent_id: str, config: AgentConfig, *, thin: bool) -> Filed:
         built_in = self._provider is None or type(self._provider) is InMemoryConfigProvider
-        if thin and built_in and config.model and config.model.has_secrets:
+        if thin and built_in and _has_secrets(config):
             raise InvalidArgument(
                 "A thin client cannot pass model.api_key, model.headers, or a key in model.base_url or "
                 "model.extra_body, since no worker could get them. Use model.api_key_env, the provider's URL "
@@ -95,9 +109,10 @@ class Configs:
 
     def hold(self, agent_id: str, token: str, config: AgentConfig) -> None:
         """Keep what a restart loses. A repeated request supplies it again, under the token of the first."""
-        self._credentials.learn(config.model)
+        for model in config.models:
+            self._credentials.learn(model)
         in_memory = type(self._provider) is InMemoryConfigProvider
-        if in_memory or (self._provider is None and config.model and config.model.has_secrets):
+        if in_memory or (self._provider is None and _has_secrets(config)):
             self._held.setdefault(agent_id, {})[token] = config
 
     def copy(self, source_id: str, agent_id: str) -> None:
@@ -126,7 +141,8 @@ class Configs:
             )
         return self._stored.put(token, AgentConfig.model_validate(json.loads(text)), len(text) + 5000)
 
-    async def with_secrets(self, agent_id: str, token: str, model: ModelConfig) -> ModelConfig:
+    async def with_secrets(self, agent_id: str, token: str, model: ModelConfig, index: int) -> ModelConfig:
+        """`index` is the model's place among those of its configuration."""
         held = self._held.get(agent_id, {}).get(token)
         if held is None and self._provider is None and _lacks_secrets(model):
             raise ConfigMissing(
@@ -137,6 +153,6 @@ class Configs:
         if held is None and self._provider is not None and model.has_secrets:
             held = await self.resolve(agent_id, token)
         if held and held.model:
-            model = model.model_copy(update={name: getattr(held.model, name) for name in _SECRET_FIELDS})
+            model = model.model_copy(update={name: getattr(held.models[index], name) for name in _SECRET_FIELDS})
         self._credentials.learn(model)
         return model

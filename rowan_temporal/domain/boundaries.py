@@ -19,7 +19,12 @@ RUN_TRANSITIONS: dict[RunState, tuple[RunState, ...]] = {
 }
 
 FailureCode = Literal[
-    "configuration_unavailable", "tool_indeterminate", "execution_failed", "limit_exceeded", "runtime_interrupted"
+    "configuration_unavailable",
+    "tool_indeterminate",
+    "execution_failed",
+    "limit_exceeded",
+    "model_refused",
+    "runtime_interrupted",
 ]
 
 

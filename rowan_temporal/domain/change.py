@@ -8,7 +8,7 @@ from .calls import CALL_TRANSITIONS, CallState, Presentation, ToolResult
 from .errors import InteractionConflict, InvalidArgument, RunStateConflict
 from .holds import EVERY_TOOL, Finding, Hold
 from .interactions import Answer, Interaction
-from .messages import InputPart, Message, Part, TextPart, ToolResultPart, Usage
+from .messages import InputPart, Message, Part, TextPart, ToolResultPart, Usage, acts
 from .records import parse
 from .resources import ToolSpec
 from .runs import OpenCall, OpenInteraction, RunRecord, child_run_id
@@ -65,6 +65,7 @@ class Change:
         """The journal entries that were asked for by key."""
         self.entries: list[Entry] = []
         self.messages: list[Message] = []
+        self.spent: list[Usage] = []
         self.holds: list[Hold] = []
         self.lifted: list[str] = []
         """The call ids of the holds that end, after the new ones are placed."""
@@ -115,6 +116,7 @@ class Change:
 
     def spend(self, usage: Usage) -> None:
         """Count a model call."""
+        self.spent.append(usage)
         self.run.usage += usage
         self.run.step_count += 1
 
@@ -143,9 +145,10 @@ class Change:
             self.proceed()
             self._move("input_required")
 
-    def block(self, reason: str | None) -> None:
+    def block(self, reason: str | None, retry_at: float | None = None) -> None:
         run = self.run
-        if reason != run.blocked_on and not (reason and run.finished):
+        if (reason, retry_at) != (run.blocked_on, run.retry_at) and not (reason and run.finished):
+            run.retry_at = retry_at
             run.blocked_on, run.blocked_at = reason, (run.blocked_at or self.now) if reason else None
             self.touch()
 
@@ -192,6 +195,7 @@ class Change:
             run.ending = Failed(failure=failure.model_copy(update={"tool_call_ids": list(run.doubts)}))
         self.block(None)
         run.input, run.steering, run.unconfirmed, run.code, run.instructions = [], [], [], {}, {}
+        run.repeats = {}
         run.finished_at, self.finishes = self.now, True
         self._move(run.ending.type)
 
@@ -210,8 +214,11 @@ class Change:
         else:
             run.message_count += 1
             self.log("message_committed", message=message.id)
-        if role == "assistant" and not message.branch and message.text.strip():
-            run.last_text = message.id
+        if role == "assistant" and not message.branch:
+            if acts(content) or message.stop in ("length", "refusal"):
+                run.last_text = None
+            elif message.text.strip():
+                run.last_text = message.id
         return message
 
     def note(self, text: str, kind: Literal["phase", "note"] = "note", **fields: Any) -> Message:
@@ -220,7 +227,8 @@ class Change:
     def note_unseen_effects(self) -> None:
         """Work outside the main conversation was cut short. Unless its model is told, it would do that work again."""
         if self.run.effects and not self.run.parent:
-            self.note(effects_note(self.run.effects))
+            doubts = f"\n{doubt_note(self.run.doubts)}" if self.run.doubts else ""
+            self.note(effects_note(self.run.effects) + doubts)
 
     def steer(self, content: list[InputPart]) -> None:
         if self.run.ending:

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SecretStr,
+    TypeAdapter,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from .records import Strict
 from .resources import AgentDefinition, PathText
@@ -36,7 +44,10 @@ class ModelConfig(Strict):
     """An effort level, on or off, or a budget in tokens. Default: whatever the provider does."""
     timeout: float = Field(default=300, gt=0)
     """Seconds of silence after which an attempt is given up."""
-    max_retries: int = Field(default=4, ge=0)
+    max_retries: int | None = Field(default=None, ge=0)
+    """The most attempts after a call's first. Default: as many as fit in `retry_for`."""
+    retry_for: float = Field(default=3600, ge=0)
+    """For how many seconds a Run waits out an outage or a rate limit."""
     extra_body: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="before")
@@ -93,6 +104,12 @@ class ModelConfig(Strict):
         return found
 
 
+MAX_MODELS = 8
+_MODELS: TypeAdapter[list[ModelConfig]] = TypeAdapter(
+    Annotated[list[ModelConfig], Field(min_length=1, max_length=MAX_MODELS)], config={"defer_build": True}
+)
+
+
 class Limits(Strict):
     max_steps: int = Field(default=500, gt=0)
     """Model calls. It also bounds how many phases may follow each other without one."""
@@ -100,6 +117,8 @@ class Limits(Strict):
     max_cost: float | None = Field(default=None, gt=0)
     max_duration: float | None = Field(default=None, gt=0)
     """Seconds, not counting time spent waiting for people."""
+    max_repeats: int = Field(default=20, gt=0)
+    """How often in a row a model may make the same calls and get the same results, unless they are `read_only`."""
 
 
 class Context(Strict):
@@ -129,8 +148,8 @@ class Sandbox(Strict):
 
 
 class AgentConfig(Strict):
-    model: ModelConfig | None = None
-    """May be left out when the definition names one."""
+    model: ModelConfig | list[ModelConfig] | None = None
+    """One model, or several to fall back on in order. May be left out when the definition names one."""
     identity: str | None = None
     definition: (
         Annotated[AgentDefinition, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)] | None
@@ -147,6 +166,18 @@ class AgentConfig(Strict):
     """Whether a call with an unknown effect fails its Run, or makes it wait until a person has resolved the call."""
     limits: Limits = Limits()
     task_queue: str | None = Field(default=None, min_length=1)
+
+    @field_validator("model", mode="wrap")
+    @classmethod
+    def _one_or_several(cls, value: Any, _: ValidatorFunctionWrapHandler) -> Any:
+        """Left to the union, an error would be reported once for each of its forms."""
+        if isinstance(value, list | tuple):
+            return _MODELS.validate_python(value)
+        return None if value is None else ModelConfig.model_validate(value)
+
+    @property
+    def models(self) -> list[ModelConfig]:
+        return self.model if isinstance(self.model, list) else [self.model] if self.model else []
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -1,6 +1,9 @@
 """The errors that callers of the runtime see. Each message says what to do."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from .boundaries import Failure
 
 
 class RowanError(Exception):
@@ -29,6 +32,26 @@ class AgentNotFound(RowanError):
 
 class RunNotFound(RowanError):
     code = "run_not_found"
+
+
+class RunFailed(RowanError):
+    """A Run's result was asked for, and the Run failed."""
+
+    code = "run_failed"
+
+    def __init__(self, run_id: str, failure: "Failure") -> None:
+        super().__init__(f"Run {run_id} failed with {failure.code}: {failure.message}", run_id=run_id)
+        self.failure = failure
+
+
+class RunCancelled(RowanError):
+    """A Run's result was asked for, and the Run was cancelled."""
+
+    code = "run_cancelled"
+
+    def __init__(self, run_id: str, reason: str | None) -> None:
+        super().__init__(f"Run {run_id} was cancelled{f': {reason}' if reason else '.'}", run_id=run_id)
+        self.reason = reason
 
 
 class RunStateConflict(RowanError):

@@ -1,10 +1,13 @@
 """Messages, in one form for every provider."""
 
+import secrets
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from .records import Record, Strict, tag
+from .values import digest
 
 
 class TextPart(Strict):
@@ -49,6 +52,11 @@ InputPart = Annotated[TextPart | ImagePart, Field(discriminator="type")]
 Part = Annotated[TextPart | ImagePart | ThinkingPart | ToolCallPart | ToolResultPart, Field(discriminator="type")]
 
 
+def acts(parts: Iterable[Part]) -> bool:
+    """Whether a reply calls a tool, so that its text came before the outcome was known. Routing does not count."""
+    return any(isinstance(part, ToolCallPart) and part.name != "route" for part in parts)
+
+
 class Usage(Record):
     """Tokens and US dollars. `None` is unknown, which is not zero. Input counts cached tokens too."""
 
@@ -71,6 +79,21 @@ def _add(a: Any, b: Any) -> Any:
     return b if a is None else a if b is None else a + b
 
 
+Withheld = Literal["images", "all"]
+
+
+_STEP_PREFIX = len("msg_") + 12
+
+
+def new_reply_id(step_key: str) -> str:
+    """The ids of one step's attempts begin alike, by which an observer can tell that one has replaced another."""
+    return f"msg_{digest(step_key)[:12]}{secrets.token_hex(6)}"
+
+
+def step_of_reply(message_id: str) -> str:
+    return message_id[:_STEP_PREFIX]
+
+
 class Message(Record):
     """A `tool` message holds exactly one result. An `assistant` message holds text, thinking and calls."""
 
@@ -89,6 +112,8 @@ class Message(Record):
     origin: str | None = None
     """The model and server that wrote it."""
     usage: Usage | None = None
+    stop: Literal["stop", "length", "refusal"] | None = None
+    """How a model's reply ended: by itself, at a token limit, or refused or filtered."""
     interrupted: bool = False
     redacted: bool = False
     """For a tool's result: a credential in it was replaced by a mark."""
@@ -96,6 +121,8 @@ class Message(Record):
     """For a summary: it stands for the messages up to this `seq`."""
     doubts: dict[str, str] = Field(default_factory=dict)
     """Tool calls whose effect is unknown, by id. An empty description withdraws an earlier doubt."""
+    withholds: dict[int, Withheld] = Field(default_factory=dict)
+    """For a note that no model reads: by `seq`, what a server refused in earlier messages, and is no longer sent."""
 
     @property
     def text(self) -> str:

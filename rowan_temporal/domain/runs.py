@@ -10,6 +10,7 @@ from .config import Limits, Placement
 from .holds import Hold
 from .interactions import Interaction
 from .messages import InputPart, Usage
+from .output_types import TypeRef
 from .records import Draft, Record
 from .resources import AgentDefinition
 from .values import digest
@@ -130,6 +131,7 @@ class RunRecord(Draft):
     input: list[InputPart] = Field(default_factory=list)
     """Until it begins."""
     output_schema: dict[str, Any] | None = None
+    output_type: TypeRef | None = None
     entry: str | None = None
     task_queue: str
     placement: Placement = "auto"
@@ -150,7 +152,7 @@ class RunRecord(Draft):
     instructions: dict[str, str] = Field(default_factory=dict)
     """By branch, the id of the message that opened the current phase."""
     last_text: str | None = None
-    """A message id."""
+    """The id of the message that would be the answer if the Run ended now. Text from before a tool call never is."""
     code: dict[str, CodeRef] = Field(default_factory=dict)
     """The code phases that are caught mid-function, by branch and name."""
     code_calls: int = 0
@@ -164,6 +166,8 @@ class RunRecord(Draft):
     message_count: int = 0
     misfits: int = 0
     """Unusable replies in a row."""
+    repeats: dict[str, dict[str, int]] = Field(default_factory=dict)
+    """By branch, how often each of the model's latest turns has come up with nothing new in between."""
     worked: float = 0
     running_since: float | None = None
 
@@ -181,6 +185,8 @@ class RunRecord(Draft):
     """The path of the store in which it was unfinished when this store was copied from that one."""
     blocked_on: str | None = None
     blocked_at: float | None = None
+    retry_at: float | None = None
+    """If it is blocked on a model's outage: when it tries again."""
 
     ending: Ending | None = None
     """Once set, no new step starts."""

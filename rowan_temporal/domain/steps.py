@@ -8,6 +8,7 @@ from .boundaries import Failure, RunState
 from .calls import ToolResult
 from .config import Placement
 from .interactions import Interaction
+from .output_types import TypeRef
 from .records import Record, Strict, tag
 from .resources import AgentDefinition
 from .runs import CodeRef
@@ -107,6 +108,14 @@ class Leave(Request):
     after: PhaseEnd
 
 
+class Outage(Record):
+    """How long one model call has been put off so far."""
+
+    attempts: int
+    waited: float
+    """Seconds, on the workflow's timers."""
+
+
 class CallModel(InPhase):
     activity = "rowan.model"
     turn: int = 0
@@ -121,6 +130,7 @@ class CallModel(InPhase):
     output_schema: dict[str, Any] | None = None
     aside: str | None = None
     """The branch of that exchange."""
+    outage: Outage | None = None
 
 
 class Compact(InPhase):
@@ -129,12 +139,15 @@ class Compact(InPhase):
     """The tokens that a request may hold, if fewer than the model's window."""
     summary: str | None = None
     """From a code phase that replaces `compact`."""
+    outage: Outage | None = None
 
 
 class Delegation(Record):
     definition: AgentDefinition | None = None
     tools: list[str] | None = None
     output_schema: dict[str, Any] | None = None
+    output_type: TypeRef | None = None
+    """It differs between processes, so it is no part of any id."""
 
 
 class CallTool(InPhase):
@@ -264,6 +277,14 @@ class Overflow(Record):
     budget: int | None = None
 
 
+class Unavailable(Record):
+    """No model can answer just now. Wait, and ask again with this outage."""
+
+    type: Literal["unavailable"] = tag("unavailable")
+    seconds: float
+    outage: Outage
+
+
 class Value(Record):
     type: Literal["value"] = tag("value")
     value: Any = None
@@ -316,6 +337,7 @@ Result = Annotated[
     | Entered
     | Replied
     | Overflow
+    | Unavailable
     | Value
     | Settled
     | Waiting

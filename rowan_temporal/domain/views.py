@@ -30,6 +30,8 @@ class RunSnapshot(BoundaryFields):
     usage: Usage
     cursor: str
     blocked_on: str | None
+    retry_at: datetime | None = None
+    """If it is blocked on a model's outage or rate limit: when it tries again by itself."""
     unresolved: list[str]
     """The ids of its indeterminate tool calls that nobody has resolved."""
     step_count: int
@@ -44,7 +46,7 @@ class RunSnapshot(BoundaryFields):
     def of(cls, run: RunRecord) -> Self:
         times = {
             name: datetime.fromtimestamp(value, UTC)
-            for name in ("created_at", "began_at", "updated_at", "finished_at")
+            for name in ("created_at", "began_at", "updated_at", "finished_at", "retry_at")
             if (value := getattr(run, name)) is not None
         }
         return cls.model_validate(

@@ -17,7 +17,6 @@ class Metrics:
                 self._runs.add(1, {"state": entry.body["to_state"]})
             elif entry.kind == "tool_state_changed" and entry.key:
                 self._calls.add(1, {"state": entry.body["state"]})
-        for message in change.messages:
-            if message.usage:
-                self._tokens.add(max(message.usage.input_tokens or 0, 0), {"direction": "input"})
-                self._tokens.add(max(message.usage.output_tokens or 0, 0), {"direction": "output"})
+        for usage in change.spent:
+            self._tokens.add(max(usage.input_tokens or 0, 0), {"direction": "input"})
+            self._tokens.add(max(usage.output_tokens or 0, 0), {"direction": "output"})

@@ -55,7 +55,7 @@ class Snapshot:
         self.extensions = {pin.source_id: contents.extensions for pin, contents in sources if contents.extensions}
         self.definitions: dict[str, Sourced[AgentDefinition]] = self._candidates("agents")
         definition = self.definition = self._definition(pins.definition or config.definition)
-        self.model = config.model or _definition_model(definition)
+        self.models = config.models or [_definition_model(definition)]
         self.skills = _select(self._candidates("skills"), definition.skills, "skill")
         self.contexts = _select({context.name: context for context in config.contexts}, definition.contexts, "context")
         self._choose_tools(pins.allowed)

@@ -10,6 +10,7 @@ from ..domain.calls import ToolResult
 from ..domain.conclusion import MAX_MISFITS, correction
 from ..domain.errors import InvalidArgument
 from ..domain.interactions import InteractionKind, RunInteractionDriver
+from ..domain.output_types import refer_to
 from ..domain.records import explain, parse
 from ..domain.resources import AgentDefinition
 from ..domain.schemas import checked_schema
@@ -109,13 +110,15 @@ class PhaseContext:
             "output_schema": None if output_type is None else checked_schema(output_type, "output_type"),
         }
         delegation = parse(Delegation, checked_json(fields, "The delegation"), "delegation")
+        delegation = delegation.model_copy(update={"output_type": refer_to(output_type)})
         content = (await self._call("delegate", {"task": checked_json(input, "input")}, delegation)).content
         if isinstance(content, dict):
             return TypeAdapter(Ending).validate_python(content)
         return failed("execution_failed", as_text(content))
 
     async def _call(self, name: str, args: dict[str, Any], delegation: Delegation | None) -> ToolResult:
-        call_id = self._id("call", name, args, delegation and delegation.model_dump(exclude_defaults=True))
+        asked = delegation and delegation.model_dump(exclude_defaults=True, exclude={"output_type"})
+        call_id = self._id("call", name, args, asked)
         request = CallTool(**self._visit.where, call_id=call_id, name=name, args=args, delegation=delegation)
         # Always a regular activity, which is in history before it runs. Were it local, a workflow task that ran
         # again might build other arguments, from workflow.now() say, and the effect would happen twice.

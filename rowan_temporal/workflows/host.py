@@ -11,6 +11,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from ..domain.boundaries import Ending
 from ..domain.errors import InvalidArgument
+from ..domain.output_types import refer_to
 from ..domain.records import Record
 from ..domain.schemas import checked_schema
 from ..domain.values import checked_json, checked_key
@@ -68,6 +69,7 @@ async def run_agent(
             "idempotency_key": str(workflow.uuid4()) if idempotency_key is None else idempotency_key,
             "metadata": metadata,
             "output_type": None if output_type is None else checked_schema(output_type, "output_type"),
+            "type_ref": refer_to(output_type),
         }
         request = HostRequest(
             agent_id=checked_key(agent_id, "agent_id"), options=checked_json(options, "input", MAX_INLINE_BYTES)

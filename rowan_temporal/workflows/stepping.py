@@ -18,6 +18,8 @@ HEARTBEAT_TIMEOUT = timedelta(seconds=8)
 NO_TIMEOUT = timedelta(days=365)
 RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=3))
 
+_NOT_IN_ID = {"delegation": {"output_type"}}
+
 
 class Blocked(Exception):
     """This worker cannot replay the Run. It fails the workflow task, and the worker writes `blocked_on`."""
@@ -59,7 +61,7 @@ class Stepper:
     async def take_anyway(
         self, request: Request, scope: str, summary: str, *, local: bool = True, task_queue: str | None = None
     ) -> Result:
-        step = self.name(scope, request.activity, request.model_dump(exclude_defaults=True))
+        step = self.name(scope, request.activity, request.model_dump(exclude_defaults=True, exclude=_NOT_IN_ID))
         self.in_flight[step] = Flight(summary, getattr(request, "branch", ""))
         self.started += 1
         # What stops a step is the store, never Temporal, so a caller that is cancelled leaves it running.

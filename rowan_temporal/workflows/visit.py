@@ -23,6 +23,7 @@ from ..domain.steps import (
     Result,
     Settled,
     Spawned,
+    Unavailable,
 )
 from . import display, payloads
 from .desk import Desk
@@ -92,6 +93,13 @@ class Visit:
             raise PhaseFailed(result.failure)
         return result
 
+    async def _outlast_outage(self, request: CallModel | Compact, summary: str, *, local: bool) -> Result:
+        """A step that calls a model, taken again for as long as it finds none available. The wait holds no worker."""
+        while isinstance(result := await self.step(request, summary, local=local), Unavailable):
+            await workflow.sleep(result.seconds, summary="wait for the model")
+            request = request.model_copy(update={"outage": result.outage})
+        return result
+
     async def model(self, **fields: Any) -> Result:
         """One reply, after as much compaction as it takes."""
         plan, compacted = self.stage.plan, 0
@@ -99,7 +107,7 @@ class Visit:
         summary, local = display.label("model", (phase and phase.model) or plan.model), plan.placement == "local"
         while True:
             request = CallModel(**self.where, **fields, compacted=compacted, stays_local=local)
-            result = await self.step(request, summary, local=local)
+            result = await self._outlast_outage(request, summary, local=local)
             self.stage.position.idle_visits = 0
             if not isinstance(result, Overflow):
                 return result
@@ -112,7 +120,7 @@ class Visit:
         while True:
             summary = await self._summarise(self, result.budget) if plan.phases["compact"].code else None
             request = Compact(**where, budget=result.budget, summary=summary, stays_local=local)
-            outcome = await self.step(request, "compact", local=local or summary is not None)
+            outcome = await self._outlast_outage(request, "compact", local=local or summary is not None)
             if not isinstance(outcome, Overflow):
                 return
             result = outcome

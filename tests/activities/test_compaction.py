@@ -63,11 +63,11 @@ async def test_a_task_that_can_never_fit_fails_clearly_and_leaves_the_agent_usab
         assert (await ask(runtime, agent, "short"))[1].outcome.message == "done"
 
 
-@pytest.mark.parametrize("fault", [HttpError(400, "no"), " "])
+@pytest.mark.parametrize("fault", [[HttpError(400, "no")], [" "] * 4], ids=["error", "empty"])
 async def test_a_failed_summary_changes_nothing_and_compaction_also_works_on_demand(
     runtime, open_runtime, model, fault
 ):
-    model.add("first answer " * 50, "second", fault, "SUMMARY", "third")
+    model.add("first answer " * 50, "second", *fault, "SUMMARY", "third")
     agent = await make_agent(runtime, model)
     for text in ("first question", "second question"):
         await ask(runtime, agent, text)
@@ -76,9 +76,9 @@ async def test_a_failed_summary_changes_nothing_and_compaction_also_works_on_dem
     await runtime.close()
 
     await ask(await open_runtime(), agent, "third question")
-    assert "first answer" in model.requests[3].last
-    assert "SUMMARY" in model.requests[4].text and "first answer" not in model.requests[4].text
-    assert "second question" in model.requests[4].text
+    assert "first answer" in model.requests[-2].last
+    assert "SUMMARY" in model.requests[-1].text and "first answer" not in model.requests[-1].text
+    assert "second question" in model.requests[-1].text
 
 
 async def test_an_unknown_effect_survives_every_summary_until_a_person_resolves_it(runtime, model):

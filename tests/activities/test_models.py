@@ -81,13 +81,6 @@ async def test_cut_off_arguments_never_run_and_repeats_are_bounded(runtime, mode
     assert await call_states(run) == [("read", "pending", "failed")] * 4
 
 
-async def test_an_empty_reply_completes_the_run_and_is_never_sent_back(runtime, model):
-    model.add(Stream(), "ok")
-    agent = await make_agent(runtime, model)
-    assert [(await ask(runtime, agent))[1].outcome.message for _ in range(2)] == ["", "ok"]
-    assert all(message.role == "user" for message in model.requests[1].messages)
-
-
 async def test_canary_keys_are_nowhere_but_in_the_request(runtime, store, model, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("MY_MODEL_KEY", BY_VARIABLE)
     caplog.set_level(logging.DEBUG)

@@ -8,7 +8,8 @@ HOST = "127.0.0.1"
 
 
 class Proxy:
-    def __init__(self, port):
+    def __init__(self, port, *, listen_on=0):
+        self.port = listen_on
         self.commits_to_hide = 0
         """So many of PostgreSQL's commits, about every other one, have their connection cut in place of the reply."""
         self.flowing = asyncio.Event()
@@ -18,7 +19,7 @@ class Proxy:
         self._target, self._writers, self._refusing = port, set(), False
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._connect, HOST, 0)
+        self._server = await asyncio.start_server(self._connect, HOST, self.port)
         self.port = self._server.sockets[0].getsockname()[1]
         return self
 

@@ -120,3 +120,23 @@ async def test_branches_get_their_own_results_when_their_workflow_task_runs_agai
     assert [call.result.content.split()[0] for call in calls] == [call.args["effect"] for call in calls]
     types = [event.event_type for history in await histories(client, run) for event in history.events]
     assert EventType.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT in types
+
+
+async def test_an_observer_is_told_to_drop_the_reply_of_a_killed_worker(on_sqlite):
+    rig = on_sqlite
+    doomed = await rig.worker_process()
+    run, events = await rig.start(await rig.client(), "job a: think"), []
+    async for event in run.observe():
+        events.append(event)
+        if event.kind == "message_delta" and doomed.exit_code is None:
+            doomed.kill()
+            rig.release_all()
+            await rig.worker()
+    streamed = [(event.kind, event.message_id) for event in events if event.durability == "transient"]
+    (_, orphan), (_, final) = streamed[0], streamed[-1]
+    assert orphan != final
+    assert list(dict.fromkeys(streamed)) == [
+        ("message_delta", orphan),
+        ("model_retry", orphan),
+        ("message_delta", final),
+    ]

@@ -3,10 +3,11 @@
 import asyncio
 
 from rowan_temporal import serve
+from rowan_temporal.activities import asking
 from rowan_temporal.workflows import visit
 from tests.durability.app import load_app
 from tests.durability.processes import die, insist, run_main
-from tests.support import until
+from tests.support import MODEL_WAITS, until
 
 
 def die_on_request(change):
@@ -17,9 +18,11 @@ def die_on_request(change):
         die()
 
 
-async def main(ledger, store, temporal=None, slowest=0, continue_at=visit.CONTINUE_AT_EVENTS, late=False):
+async def main(ledger, store, temporal=None, slowest=0, continue_at=visit.CONTINUE_AT_EVENTS, late=False, speed=1):
     """A `late` worker serves first, and loads its code when `code` is released."""
     visit.CONTINUE_AT_EVENTS = continue_at
+    for name in MODEL_WAITS:
+        setattr(asking, name, getattr(asking, name) / speed)
     announcing = []
 
     async def announce(runtime):

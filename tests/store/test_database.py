@@ -102,12 +102,12 @@ async def test_a_step_costs_a_fixed_number_of_statements_and_transactions(runtim
         counts["transactions"] += 1
 
     async def cost(steps):
-        model.add(*[Call("work")] * steps, "done")
+        model.add(*[Call("work", n=n) for n in range(steps)], "done")
         before = dict(counts)
         await ask(runtime, agent)
         return {name: counts[name] - before[name] for name in counts}
 
-    agent = await make_agent(runtime, model, tools=[tool(name="work", quick=True)(lambda: "ok")])
+    agent = await make_agent(runtime, model, tools=[tool(name="work", quick=True)(lambda n: "ok")])
     listeners = [(sa.Engine, "before_cursor_execute", on_statement), (sa.Engine, "commit", on_commit)]
     await cost(1)
     for listener in listeners:

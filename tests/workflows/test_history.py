@@ -29,9 +29,9 @@ def short_histories(monkeypatch):
 @on_one_store
 async def test_300_steps_with_8_kb_results_keep_under_1_mb_of_history_and_replay(runtime):
     left = iter(range(300, -1, -1))
-    with ScriptedModel(respond=lambda call: Call("work") if next(left) else "done", record=False) as model:
+    with ScriptedModel(respond=lambda call: Call("work", n=n) if (n := next(left)) else "done", record=False) as model:
         agent = await make_agent(
-            runtime, model.config(context_window=10**8), tools=[tool(name="work")(lambda: "x" * 8192)]
+            runtime, model.config(context_window=10**8), tools=[tool(name="work")(lambda n: "x" * 8192)]
         )
         run, boundary = await ask(runtime, agent)
     assert (boundary.type, (await run.snapshot()).tool_call_count) == ("completed", 300)
