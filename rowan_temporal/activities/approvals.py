@@ -46,8 +46,9 @@ class Approval:
     def question(self) -> Interaction:
         part, warnings = self.part, [caution.warning for caution in self.cautions]
         payload: dict[str, Any] = {"tool_call_id": part.id, "tool_name": part.name, "args": part.args}
+        own_words = clean(self.prompt) or f"Allow {part.name} with {describe_args(part.args)}?"
         if warnings:
-            payload["warnings"] = warnings
+            payload |= {"warnings": warnings, "question": own_words}
         if holds := [caution.hold for caution in self.cautions if caution.hold]:
             payload["unresolved"] = [hold.model_dump(exclude={"message_id", "cause"}) for hold in holds]
         if any(caution.id == UNSANDBOXED for caution in self.cautions):
@@ -56,7 +57,7 @@ class Approval:
         lines = warnings[:MAX_PROMPT_CAUTIONS]
         if len(warnings) > len(lines):
             lines.append(f"The payload has {len(warnings) - len(lines)} more such warnings.")
-        lines.append(clean(self.prompt) or f"Allow {part.name} with {describe_args(part.args)}?")
+        lines.append(own_words)
         id = question_id("approve", part.id)
         return Interaction(
             # A call is asked about again if a caution arises after its approval.

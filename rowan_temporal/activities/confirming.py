@@ -65,6 +65,8 @@ async def _look(bench: Workbench, run: RunRecord, tool: Tool, part: ToolCallPart
                 "The confirm function of tool %s raised %s for call %s.", tool.name, type(error).__name__, part.id
             )
         return None
+    if result and isinstance(result.content, dict) and result.content.get("ok") is False:  # A failure, as a dict.
+        return None
     return None if result is None else await review(bench, run, part, result)
 
 

@@ -128,4 +128,4 @@ def _collect(change: Change, call_id: str, child: RunRecord) -> None:
         change.settle_unknown(call, doubts, result)
     else:
         change.settle(call, result)
-    change.collect(child)
+    change.collect(child, in_branch=bool(call.branch))

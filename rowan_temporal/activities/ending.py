@@ -71,8 +71,7 @@ async def _decide(step: Step, request: Finish, run: RunRecord) -> Result:
         if request.cancel:
             change.cancel("Its workflow was cancelled in Temporal.")
         elif request.failure:
-            message = bench.credentials.redact(request.failure.message)
-            change.end(Failed(failure=request.failure.model_copy(update={"message": message})))
+            change.end(Failed(failure=request.failure))
         elif not run.ending:
             change.proceed()
             record_end(change, after)

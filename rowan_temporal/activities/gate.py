@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..domain.calls import ToolError
-from ..domain.holds import EVERY_TOOL
+from ..domain.holds import EVERY_TOOL, Hold
 from ..domain.hooks import Ask, Deny
 from ..domain.messages import ToolCallPart
 from ..domain.resources import ToolSpec
@@ -92,8 +92,8 @@ class Gate:
 
         Hooks are heard again after an approval, which may be months old, but not once the tool has been entered.
         """
+        cautions = await self._cautions(call, ready)
         ask = await self._judge(ready) if call.state == "pending" else None
-        cautions = await self._cautions(ready)
         if (ask and not call.approval) or any(caution.id not in call.cautions for caution in cautions):
             prompt = self._bench.credentials.redact(ask.prompt) if ask else ""
             return Approval(call, ready.part, prompt, cautions)
@@ -121,7 +121,7 @@ class Gate:
         is_listed = self.snapshot.needs_approval(ready.spec, delegates=ready.delegation is not None)
         return verdict or (Ask() if is_listed else None)
 
-    async def _cautions(self, ready: Ready) -> list[Caution]:
+    async def _cautions(self, call: OpenCall, ready: Ready) -> list[Caution]:
         if ready.spec.read_only:
             return []
         run, config, workspaces = self._run, self.snapshot.config, self._bench.workspaces
@@ -129,6 +129,7 @@ class Gate:
         holds = await self._bench.records.holds.on_tool(run.pins.owner, ready.spec.name)
         if any(hold.tool_name == EVERY_TOOL for hold in holds):
             raise SubAgentStopping
+        holds += await self._unheard(call, besides={hold.tool_call_id for hold in holds})
         cautions = []
         if ready.tool:
             if why := await workspaces.why_unsandboxed(config, ready.tool, ready.part.args):
@@ -137,3 +138,21 @@ class Gate:
                 twin = f"This Run was copied along with the store {run.copied_from}, and may make the same call there."
                 cautions.append(Caution(COPIED, twin))
         return [*cautions, *map(Caution.of, holds)]
+
+    async def _unheard(self, call: OpenCall, besides: set[str]) -> list[Hold]:
+        """To a phase that stopped waiting for a call, its effect is unknown, whatever the store has learnt since."""
+        if not call.unheard:
+            return []
+        runs, holds = self._bench.runs, []
+        run, endings = await runs.get(self._run.id), await runs.entries(call.unheard)
+        for call_id in (id for id in call.unheard if id not in besides):
+            still_open, ending = run.calls.get(call_id), endings.get(call_id, {})
+            was_only_asked_about = still_open and still_open.state == "pending" and still_open.approval
+            if was_only_asked_about or ending.get("state") == "failed":
+                continue
+            declared = await self._bench.records.messages.of(run.agent_id, call_id, run.first_seq)
+            args = declared[0].tool_calls[0].args if declared else {}
+            outcome = "took effect" if ending.get("state") == "completed" else "may take effect"
+            reason = f"{outcome}, though its phase stopped waiting for the result"
+            holds.append(Hold(tool_call_id=call_id, tool_name=call.name, run_id=run.id, reason=reason, args=args))
+        return holds

@@ -128,7 +128,7 @@ async def _results(bench: Workbench, ends: Sequence[PhaseEnd]) -> list[BranchRes
             phase=end.phase,
             message=said[end.message_id].text if end.message_id else end.message,
             payload=end.payload,
-            error=bench.credentials.redact(end.error),
+            error=end.error,
         )
         for end in ends
     ]

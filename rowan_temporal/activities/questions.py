@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from ..domain.boundaries import Failure
 from ..domain.change import Change, answer_key
 from ..domain.errors import InteractionConflict, InvalidArgument
+from ..domain.interactions import SECRET_CHECKPOINT
 from ..domain.runs import OpenInteraction, RunRecord
-from ..domain.steps import Ask, Halted, Result, SignalledAnswer, Sync, Synced, Waiting
+from ..domain.steps import Ask, Faulted, Halted, Result, SignalledAnswer, Sync, Synced, Waiting
 from ..domain.values import checked_json
 from ..workflows import display
 from .step import Step
@@ -14,6 +16,9 @@ from .step import Step
 async def ask(step: Step, request: Ask) -> Result:
     def edit(change: Change) -> Result:
         change.proceed()
+        if request.has_secret_checkpoint:
+            message = f"Phase {request.phase!r} cannot suspend: {SECRET_CHECKPOINT}"
+            return Faulted(failure=Failure(code="execution_failed", message=message))
         if request.suspends:
             change.run.code.pop(f"{request.branch}/{request.phase}", None)
         ids = change.ask(request.requests, step.id, request.timeout)
@@ -25,7 +30,12 @@ async def ask(step: Step, request: Ask) -> Result:
 async def sync(step: Step, request: Sync) -> Result:
     """It stores no result: it reads the store's present state, so a repeat is harmless and never out of date."""
     bench = step.bench
-    refused = [reason[:300] for answer in request.signalled if (reason := await _take_signalled(step, answer))]
+    await _spend_codes(step, request.exposed_codes)
+    refused = []
+    for answer in request.signalled:
+        if reason := await _take_signalled(step, answer):
+            refused.append(reason[:300])
+            await _spend_codes(step, [answer.code] if answer.code else [])
     children = [await bench.runs.get(child) for child in request.children]
     awaited = [id for wait in request.waits for id in wait.ids]
     mirrored = [id for child in children for id in child.interactions]
@@ -71,10 +81,20 @@ async def _take_signalled(step: Step, answer: SignalledAnswer) -> str | None:
         checked_json(answer.input, "The answer")
         await services.commands.respond(step.run_id, answer, signal=False)
     except (InteractionConflict, InvalidArgument) as error:
-        if services.signer:
-            await step.bench.runs.change(step.run_id, lambda change: change.spend_code(answer.interaction_id))
         return str(error)
     return None
+
+
+async def _spend_codes(step: Step, codes: Sequence[str]) -> None:
+    """These can now be read in history, and answered nothing. Each question that they belong to gets new ones."""
+    signer = step.bench.services.signer
+
+    def edit(change: Change) -> None:
+        for interaction_id in signer.questions_of(change.run, codes) if signer else ():
+            change.spend_code(interaction_id)
+
+    if signer and codes:
+        await step.bench.runs.change(step.run_id, edit)
 
 
 def _mirror(change: Change, children: Sequence[RunRecord]) -> bool:

@@ -72,7 +72,8 @@ def _declare(change: Change, step: Step, request: CallTool) -> RunRecord:
         step.check_not_behind(run, request)
         run.execution, run.code_calls = step.execution, max(run.code_calls, request.code_calls) + 1
         part = ToolCallPart(id=request.call_id, name=request.name, args=request.args)
-        change.declare(change.say("assistant", [part], branch=part.id, quiet=True))
+        (call,) = change.declare(change.say("assistant", [part], branch=part.id, quiet=True))
+        call.unheard = request.unheard
     return run
 
 
@@ -142,13 +143,15 @@ async def _refuse(step: Step, run: RunRecord, seen: OpenCall, reason: str) -> No
         change.refuse(call, reason)
 
     if seen.may_have_acted:
-        await _give_up(step, run, seen, f"{_why_lost(seen)}, and it could not be tried again ({reason})")
+        await _give_up(step, run, seen, f"{_why_lost(seen)}, and it could not go on ({reason})")
     else:
         await step.bench.runs.change_call(step.run_id, seen, edit)
 
 
 def _why_lost(call: OpenCall) -> str:
-    return call.doubt or "its worker was lost"
+    return call.doubt or (
+        "it had suspended after doing some work" if call.state == "suspended" else "its worker was lost"
+    )
 
 
 async def _give_up(step: Step, run: RunRecord, seen: OpenCall, why: str) -> None:

@@ -16,6 +16,7 @@ from .following import INTERRUPTED, follow
 from .keyboard import Keyboard, is_attended
 from .runtimes import find_run, loaded
 from .terminal import say
+from .unresolved import advice_on_running_calls
 from .wording import brief
 from .workspace import Workspace
 
@@ -116,6 +117,9 @@ async def _mention_unresolved(workspace: Workspace, runtime: AgentRuntime) -> No
             f"An earlier conversation has a call whose effect is unknown. This one is not told. See: {listing}",
             "yellow",
         )
+    for run in (await runtime.list_runs(states=["running"], metadata={"source": workspace.source_id}, limit=10)).items:
+        if advice := await advice_on_running_calls(workspace, runtime, run):
+            say(advice, "yellow")
 
 
 async def _earlier_run(workspace: Workspace, runtime: AgentRuntime, prefix: str | None) -> RunSnapshot:

@@ -23,7 +23,6 @@ from .wording import block
 
 _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 _HAPPENED_OR_FAILED = {"h": True, "happened": True, "f": False, "failed": False}
-_MORE_WARNINGS = re.compile(r"\AThe payload has \d+ more such warnings\.\n")
 # A diff shows each of these as a plain line break.
 _ODD_BREAKS = re.compile("[\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]")
 
@@ -34,6 +33,8 @@ class _CallInQuestion(Record):
     tool_name: str
     args: dict[str, Any]
     warnings: list[str] = Field(default_factory=list)
+    question: str = ""
+    """The prompt without its warnings, if it has any."""
     unresolved: list[Hold] = Field(default_factory=list)
     reason: str = ""
 
@@ -144,10 +145,7 @@ def _heading(prompt: str) -> Text:
 
 def _permission_prompt(question: Interaction, call: _CallInQuestion) -> str:
     """Without the warnings and the arguments, which have lines of their own."""
-    prompt, name = question.prompt, call.tool_name
-    for warning in call.warnings:
-        prompt = prompt.removeprefix(f"{warning}\n")
-    prompt = _MORE_WARNINGS.sub("", prompt)
+    prompt, name = call.question or question.prompt, call.tool_name
     return f"Allow {name}?" if prompt.startswith(f"Allow {name} with ") else f"{name}: {prompt}"
 
 

@@ -11,7 +11,7 @@ from .choices import in_options
 from .exits import Exit
 from .questions import describe, describe_arguments, has_warnings, is_yes_or_no
 from .terminal import err, styled, write, write_json
-from .unresolved import unresolved_calls
+from .unresolved import advice_on_running_calls, unresolved_calls
 from .wording import STATE_STYLES, spending
 from .workspace import Workspace
 
@@ -38,6 +38,8 @@ async def standing(workspace: Workspace, runtime: AgentRuntime, run: RunSnapshot
     elif run.blocked_on and not run.finished_at:
         lines.append(styled(f"Blocked: {in_options(run.blocked_on)}", "yellow"))
         lines.append(styled(f"Mend that, then: {workspace.command('resume', run.id)}"))
+    if advice := await advice_on_running_calls(workspace, runtime, run):
+        lines.append(styled(advice, "yellow"))
     return Text("\n").join([*lines, *await _unresolved(workspace, runtime, run), *open_questions(workspace, run)])
 
 

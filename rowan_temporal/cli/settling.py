@@ -12,7 +12,7 @@ from .questions import finding
 from .report import report
 from .runtimes import find_run, thin
 from .terminal import say, write_json
-from .unresolved import indeterminate_calls, unresolved_calls
+from .unresolved import advice_on_running_calls, indeterminate_calls, unresolved_calls
 from .wording import call_title
 from .workspace import Workspace
 
@@ -32,7 +32,7 @@ async def resolve(
 ) -> Exit:
     async with await thin(workspace) as runtime:
         run = await find_run(runtime, prefix)
-        call = await _chosen_call(runtime, run, call_id)
+        call = await _chosen_call(workspace, runtime, run, call_id)
         root = await _root_of(runtime, run)
         questions = [question for question in root.interactions if question.tool_call_id == call.id]
         if questions:
@@ -49,12 +49,14 @@ async def resolve(
     return Exit.OK
 
 
-async def _chosen_call(runtime: AgentRuntime, run: Run, call_id: str | None) -> ToolCall:
+async def _chosen_call(workspace: Workspace, runtime: AgentRuntime, run: Run, call_id: str | None) -> ToolCall:
     """One that is resolved already can be chosen too, so that the command can be repeated."""
     own = await indeterminate_calls(run)
     offered = await unresolved_calls(runtime, await run.snapshot()) or own
     if not offered:
-        raise Refusal(f"{run.id} has no indeterminate tool call.")
+        elsewhere = f"To list the Runs that have one: {workspace.command('runs', '--unresolved')}"
+        advice = await advice_on_running_calls(workspace, runtime, await run.snapshot())
+        raise Refusal(f"{run.id} has no indeterminate tool call. {advice or elsewhere}")
     chosen = [call for call in (*offered, *own) if call.id == call_id][:1] if call_id else offered
     if len(chosen) != 1:
         raise Refusal("Choose with --call from:" + "".join(f"\n  {call.id}  {call_title(call)}" for call in offered))

@@ -7,12 +7,29 @@ from ..domain.errors import RunNotFound
 from ..domain.events import ToolStateChanged
 from ..domain.runs import child_run_id
 from ..domain.views import RunSnapshot
+from .wording import call_title
+from .workspace import Workspace
 
 
 async def indeterminate_calls(run: Run) -> list[ToolCall]:
     """The Run's own, whether or not they have been resolved since."""
     calls = [event.tool_call for event in await run.events() if isinstance(event, ToolStateChanged)]
     return [call for call in calls if call.state == "indeterminate"]
+
+
+async def advice_on_running_calls(workspace: Workspace, runtime: AgentRuntime, run: RunSnapshot) -> str | None:
+    """A call whose process was killed stays `running` until a worker takes its Run up."""
+    if run.state != "running":
+        return None
+    events = await runtime.run(run.id).events()
+    calls = {event.tool_call.id: event.tool_call for event in events if isinstance(event, ToolStateChanged)}
+    titles = ", ".join(call_title(call) for call in calls.values() if call.state == "running")
+    resume = workspace.command("resume", run.id)
+    return (
+        f"{run.id} has begun {titles}. If its process was killed, that may have taken effect. See: {resume}"
+        if titles
+        else None
+    )
 
 
 async def unresolved_calls(runtime: AgentRuntime, run: RunSnapshot) -> list[ToolCall]:

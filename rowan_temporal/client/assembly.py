@@ -85,7 +85,7 @@ async def assemble(
         await records.outbox.bind(connection.cluster, adopt=adopt)
         undo.pop_all()
 
-    task_queue = task_queue or f"rowan-{records.db.id}"
+    task_queue = task_queue or f"rowan-{location.queue_id or records.db.id}"
     engine, registry, credentials = (
         Engine(connection.client, indexed=connection.indexed),
         Registry(records),

@@ -10,7 +10,7 @@ from typing import Any
 from ..domain.callables import call
 from ..domain.errors import ConsumerAlreadyActive, RuntimeClosed
 from ..domain.events import Durable
-from ..store.backend import Hold
+from ..store.backend import ProcessLock
 from ..store.database import outlast_outages
 from ..store.live import EVERY_RUN, Watch
 from ..store.records import Records
@@ -22,7 +22,7 @@ MAX_BACKOFF = 30.0
 STOP_SECONDS = 3.0
 
 
-async def take_hold(records: Records, consumer_id: str) -> Hold:
+async def take_hold(records: Records, consumer_id: str) -> ProcessLock:
     hold = records.db.store.hold(f"consumer {records.db.id} {consumer_id}")
     if not await records.db.retrying(hold.take):
         await hold.release()
@@ -32,7 +32,7 @@ async def take_hold(records: Records, consumer_id: str) -> Hold:
 
 class Consumer:
     def __init__(
-        self, records: Records, consumer_id: str, on_event: Callable[[Durable], Any], hold: Hold, position: int
+        self, records: Records, consumer_id: str, on_event: Callable[[Durable], Any], hold: ProcessLock, position: int
     ) -> None:
         self.id = consumer_id
         self._records, self._on_event, self._hold = records, on_event, hold

@@ -248,6 +248,10 @@ class AgentRuntime(Loader):
         A plain value means that the call took effect, and `ToolResult(ok=False, …)` that it did not. A Run that waits
         for this goes on with that result. If the Run has ended, the model of the Agent's next Run is told.
         """
+        if result is False:
+            raise InvalidArgument(
+                "A plain value means that the call took effect. If it did not, pass ToolResult(ok=False)."
+            )
         plain = checked_json(result, "result")
         is_result = isinstance(plain, dict) and "ok" in plain and plain.keys() <= ToolResult.model_fields.keys()
         found = parse(ToolResult, plain if is_result else {"content": plain}, "result")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..domain.config import ModelConfig
-from ..domain.secrecy import SHORTEST, searchable, secrets_in
+from ..domain.secrecy import SHORTEST, searchable, secrets_in, secrets_in_variable
 from ..domain.values import dumps, redact
 from ..providers import ProviderRow, credential_variables
 
@@ -67,5 +67,6 @@ class Credentials:
         """Every variable is judged, since one may hold the key of an Agent that this worker has not met yet."""
         found: set[str] = set()
         for name in os.environ:
-            found |= secrets_in("key" if name in self._key_variables else name, os.environ.get(name, ""))
+            value = os.environ.get(name, "")
+            found |= secrets_in("key", value) if name in self._key_variables else secrets_in_variable(name, value)
         return found

@@ -78,12 +78,15 @@ async def _inner_doubts(records: Records, call_id: str) -> dict[str, str]:
 
 
 async def _clear_parents(records: Records, run: RunRecord) -> None:
-    """A call that started a sub-agent is no longer in doubt once none of that sub-agent's calls is."""
+    """A call that started a sub-agent is no longer in doubt once none of that sub-agent's calls is.
+
+    It stays listed if it holds other tools, which took effect in the sub-agent.
+    """
     with contextlib.suppress(RunNotFound):  # A parent without doubts may have been pruned.
         while run.parent and not run.doubts:
             parent = await records.runs.get(run.parent)
             delegating = next((call_id for call_id in parent.doubts if child_run_id(call_id) == run.id), None)
-            if delegating is None or not parent.finished:
+            if delegating is None or not parent.finished or await records.holds.caused_by(delegating):
                 return
             run = await _forget(records, parent.id, delegating)
 

@@ -8,6 +8,7 @@ code made with that key. On a cluster, Temporal's own access control does this j
 import hmac
 import json
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ..domain.runs import RunRecord
@@ -40,6 +41,14 @@ class Signer:
         question = run.interactions.get(interaction_id)
         facts = ["answer", run.id, interaction_id, declines, question.spent_codes if question else 0]
         return self.sign(json.dumps(facts).encode()).hex()
+
+    def questions_of(self, run: RunRecord, codes: Collection[str]) -> list[str]:
+        """The open questions that have one of these codes, for either answer."""
+        return [
+            interaction_id
+            for interaction_id in run.interactions
+            if any(self.answer_code(run, interaction_id, declines=declines) in codes for declines in (False, True))
+        ]
 
     def has_valid_code(self, run: RunRecord, answer: SignalledAnswer) -> bool:
         expected = self.answer_code(run, answer.interaction_id, declines=answer.cancel or answer.input is False)

@@ -120,14 +120,14 @@ class Change:
         self.run.usage += usage
         self.run.step_count += 1
 
-    def collect(self, child: RunRecord) -> None:
+    def collect(self, child: RunRecord, *, in_branch: bool = False) -> None:
         """Count what a sub-agent spent and did, once it has ended."""
         run = self.run
         if child.id not in run.children:
             return
         run.usage += child.usage
         run.step_count += child.step_count
-        if run.parent:
+        if run.parent or in_branch:
             run.effects |= child.effects
         # An indeterminate call has not told the model what its sub-agent did, so delegating again would repeat that.
         for cause in (call_id for call_id in run.doubts if child_run_id(call_id) == child.id):

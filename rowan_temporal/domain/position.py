@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from .records import Draft, Record
-from .steps import CallPlan, PhaseEnd, Plan, Waiting
+from .steps import CallPlan, PhaseEnd, Plan, Redact, Waiting
 
 
 class Strand(Draft):
@@ -54,3 +54,10 @@ class Position(Draft):
     """Since the last model call or answer."""
     code_calls: int = 0
     """How many tool calls of code phases the store has answered for."""
+    unheard: dict[str, str] = Field(default_factory=dict)
+    """By id, the tool of each call whose code phase stopped waiting for its result, on a timeout say."""
+
+    def redact_errors(self, redact: Redact) -> None:
+        for strand in self.strands:
+            strand.end = strand.end and strand.end.redacted(redact)
+            strand.joined = [end.redacted(redact) for end in strand.joined]

@@ -78,6 +78,8 @@ class OpenCall(Draft):
     approval: str | None = None
     cautions: list[str] = Field(default_factory=list)
     """The ids of the cautions that its approval shows."""
+    unheard: list[str] = Field(default_factory=list)
+    """Earlier calls of its tool, whose code phase stopped waiting for their results."""
     doubt: str | None = None
     """Why an earlier attempt may have had its effect. From then on only a success settles the call."""
     resolution: str | None = None
@@ -91,7 +93,9 @@ class OpenCall(Draft):
 
     @property
     def may_have_acted(self) -> bool:
-        return self.doubt is not None or (self.state == "running" and not self.read_only)
+        """A checkpoint is for skipping work that was done. Without one, a tool must do none before it suspends."""
+        has_worked = self.state == "running" or (self.state == "suspended" and self.checkpoint is not None)
+        return self.doubt is not None or (has_worked and not self.read_only)
 
 
 class OpenInteraction(Record):

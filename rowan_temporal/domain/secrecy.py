@@ -56,6 +56,11 @@ _ONE_WORD = re.compile(r"(?!.*[^aeiouy]{5})(?!.+(secret|password|token|key))[a-z
 _PATH = re.compile(r"(~|\.{0,2})/.*|[A-Za-z]:\\.*|[\w./-]+\.(pem|key|crt|p12|pfx|json|ya?ml|toml|txt|env)")
 
 _KEY_PREFIX = re.compile(r"(sk-|[sr]k_(live|test)_|gsk_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AIza|eyJ)\S{12,}")
+_CERTAIN_NAME = re.compile(r"secret|passw|api_?key|(access|auth|private)_?(key|token)", re.IGNORECASE)
+# Such as user_sessions, reports/2026/q1.csv, USDC-ERC20 or a wallet's address.
+_IDENTIFIER = re.compile(
+    r"[a-z]+([_.:][a-z]+)+|([a-z0-9_.-]+/)+[a-z0-9_.-]*|[A-Z0-9]{1,8}([-_][A-Z0-9]{1,8})*|0x\w{40}"
+)
 _URL = re.compile(r"[a-z][a-z0-9+.:-]{0,30}://", re.IGNORECASE)
 _LOGIN = re.compile(r"://([^\s/:@]*):([^\s/]+)@([^\s/?#]*)(?:/([^\s?#]*))?")
 _PAIR = re.compile(r"(?<![\w.-])([\w.-]+)=([^\s&;#]+)")
@@ -114,6 +119,14 @@ def secrets_in(name: str, value: str) -> frozenset[str]:
         if _is_secret_parameter(inner_name, inner):
             found |= {inner, unquote(inner), unquote_plus(inner), quote(unquote(inner), safe="")}
     return frozenset(secret for secret in found if not is_ordinary(secret))
+
+
+@functools.lru_cache(1024)
+def secrets_in_variable(name: str, value: str) -> frozenset[str]:
+    """For a variable that nobody has called a key. Applications keep ids, addresses and names in variables too."""
+    is_certain = _KEY_PREFIX.fullmatch(value.strip()) or _CERTAIN_NAME.search(name)
+    is_likely = names_a_credential(name) and not _IDENTIFIER.fullmatch(value.strip())
+    return secrets_in(name if is_certain or is_likely else "id", value)
 
 
 def searchable(secrets: Iterable[str]) -> list[str]:

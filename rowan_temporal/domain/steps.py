@@ -1,6 +1,7 @@
 """What the workflow asks of activities, and what they answer. All of it enters history, so it holds references."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -16,6 +17,8 @@ from .runs import CodeRef
 WORKFLOW = "RowanRun"
 ANSWER_SIGNAL = "respond_interaction"
 WAKE_SIGNAL = "wake"
+
+Redact = Callable[[Any], Any]
 
 
 class Decision(Strict):
@@ -45,6 +48,9 @@ class PhaseEnd(BranchResult):
     message_id: str | None = None
     decisions: list[Decision] = Field(default_factory=list)
     instruction: str | None = None
+
+    def redacted(self, redact: Redact) -> Self:
+        return self.model_copy(update={"error": redact(self.error)}) if self.error else self
 
 
 class PhasePlan(Record):
@@ -76,6 +82,10 @@ class Request(Record):
     stays_local: bool = False
     """As a local activity, it is not made regular however long it takes."""
 
+    def redacted(self, redact: Redact) -> Self:
+        """Without any credential in the words that a code phase gave it, for a person or in an error."""
+        return self
+
 
 class InPhase(Request):
     phase: str
@@ -99,6 +109,9 @@ class Enter(InPhase):
     resumes: bool = False
     """The same visit goes on, after a `suspend`."""
     budget: int | None = None
+
+    def redacted(self, redact: Redact) -> Self:
+        return self.model_copy(update={"joined": [end.redacted(redact) for end in self.joined]})
 
 
 class Leave(Request):
@@ -157,6 +170,8 @@ class CallTool(InPhase):
     """With `args`, from a code phase, whose calls are not in the store yet."""
     args: dict[str, Any] = Field(default_factory=dict)
     delegation: Delegation | None = None
+    unheard: list[str] = Field(default_factory=list)
+    """The position's, for this tool. It is no part of the step's id."""
 
 
 class Ask(InPhase):
@@ -164,6 +179,11 @@ class Ask(InPhase):
     requests: list[Interaction]
     timeout: float | None = None
     suspends: bool = False
+    has_secret_checkpoint: bool = False
+    """It depends on the worker, so it is no part of the step's id, and the workflow goes by the step's result."""
+
+    def redacted(self, redact: Redact) -> Self:
+        return self.model_copy(update={"requests": [question.redacted(redact) for question in self.requests]})
 
 
 class Wait(Record):
@@ -190,6 +210,8 @@ class Sync(Request):
     children: list[str] = Field(default_factory=list)
     idle: bool = False
     signalled: list[SignalledAnswer] = Field(default_factory=list)
+    exposed_codes: list[str] = Field(default_factory=list)
+    """What may be answer codes, from signals that could not be read."""
     expired: list[str] = Field(default_factory=list)
     abandoned: list[str] = Field(default_factory=list)
 
@@ -200,6 +222,10 @@ class Finish(Request):
     payload: Any = None
     failure: Failure | None = None
     cancel: bool = False
+
+    def redacted(self, redact: Redact) -> Self:
+        failure = self.failure and self.failure.model_copy(update={"message": redact(self.failure.message)})
+        return self.model_copy(update={"failure": failure})
 
 
 # Results

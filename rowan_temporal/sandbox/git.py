@@ -54,10 +54,16 @@ def _module_folders(parent: str, depth: int) -> Iterator[str]:
             yield from _module_folders(path, depth - 1)
 
 
+def backlink(folder: str) -> str | None:
+    """For the git folder of a linked worktree, that worktree's `.git`."""
+    named = small_text(f"{folder}/gitdir").rstrip("\r\n")
+    return os.path.realpath(os.path.join(folder, named)) if named else None
+
+
 def belongs_to(folder: str, worktree: str) -> bool:
     """Whether a git folder names this worktree as its own. A `.git` file is no proof: a command can write one."""
-    if backlink := small_text(f"{folder}/gitdir").rstrip("\r\n"):
-        return os.path.realpath(os.path.join(folder, backlink)) == f"{worktree}/.git"
+    if link := backlink(folder):
+        return link == f"{worktree}/.git"
     named = dict(own_settings(f"{folder}/config") or []).get("core.worktree")
     return named is not None and os.path.realpath(os.path.join(folder, named)) == worktree
 

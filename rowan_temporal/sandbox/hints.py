@@ -23,7 +23,9 @@ def explain(rules: Rules, command: str, output: str, *, failed: bool, network: b
     """A note for the command's result, or nothing. `given` has the names of the command's variables."""
     causes = []
     hidden = {os.path.basename(place) for place, rule in rules.places.items() if rule is ENV_FILE}
-    mentioned = set(re.findall(r"\.env[\w.-]*", f"{command} {output}" if failed else command))
+    mentioned = set(
+        re.findall(r"\.env[\w.-]*", f"{command} {output}" if failed or _READ_ONLY.search(output) else command)
+    )
     if hidden & mentioned:
         causes.append("It hides the content of .env files.")
     if not failed:

@@ -166,6 +166,11 @@ class _Policy:
 
     # What is taken back.
 
+    def _is_of_a_worktree_out_of_sight(self, git_folder: str) -> bool:
+        """Git would take that worktree for deleted, and `git worktree prune` or `git gc` would drop its index."""
+        link = git.backlink(git_folder)
+        return link is not None and self._rules.host_access(link) is Access.NONE and os.path.exists(link)
+
     def _protect_repositories(self) -> None:
         rules, pending, seen = self._rules, list(self._found.repositories), set()
         while pending:
@@ -183,6 +188,9 @@ class _Policy:
             for related in git.related_folders(folder):
                 if rules.host_access(related) is Access.WRITE and related not in rules.git_folders:
                     rules.git_folders.add(related)
+                    if self._is_of_a_worktree_out_of_sight(related):
+                        self._protect(related)
+                        continue
                     for name in git.CONTROL_FILES:
                         self._protect(f"{related}/{name}")
             for path in git.configured_paths(folder, worktree):

@@ -19,7 +19,7 @@ class Transport(Protocol):
     async def close(self) -> None: ...
 
 
-class Hold(Protocol):
+class ProcessLock(Protocol):
     """A lock that ends with its process."""
 
     async def take(self) -> bool:
@@ -97,4 +97,4 @@ class Store(ABC):
         """`rejoined` is called whenever notices may have been missed, in either direction."""
 
     @abstractmethod
-    def hold(self, name: str) -> Hold: ...
+    def hold(self, name: str) -> ProcessLock: ...

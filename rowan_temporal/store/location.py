@@ -32,6 +32,8 @@ class Location:
     path: str | None = None
     first_path: str | None = None
     """Where it was when it first kept track, and so for every configuration that does not say."""
+    queue_id: str | None = None
+    """For a copy on a cluster: it names the default task queue, in place of the id that it shares with the original."""
 
     def relocated(self, config: AgentConfig, store_path: str | None) -> AgentConfig:
         """A configuration that was given while the store was at `store_path`, with its folders as they are now."""
@@ -82,7 +84,7 @@ async def settle_in(records: Records, *, own_server: bool, adopt: bool) -> Locat
         await (_mark_as_copied(records, last) if own_server else _leave_cluster(records, last, adopt=adopt))
     if recorded != here:
         await settings.set("path", here)
-    return Location(here, first)
+    return Location(here, first, await settings.get("queue_id"))
 
 
 def _is_original(other: Path, this: Path, store_id: str) -> bool:
@@ -137,5 +139,4 @@ async def _leave_cluster(records: Records, original: str, *, adopt: bool) -> Non
 
     for run_id in await records.runs.unsettled():
         await records.runs.change(run_id, end)
-    records.db.id = uuid.uuid4().hex[:12]
-    await records.settings.set("store_id", records.db.id)
+    await records.settings.set("queue_id", uuid.uuid4().hex[:12])

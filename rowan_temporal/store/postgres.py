@@ -13,7 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from ..domain.errors import InvalidArgument
 from ..domain.values import digest
 from . import schema
-from .backend import Hold, Store, Transport
+from .backend import ProcessLock, Store, Transport
 from .notify import NotifyTransport
 
 # The classes of SQLSTATE that another try may cure: connection, read-only, idle timeout, login, missing database,
@@ -98,8 +98,8 @@ class PostgresStore(Store):
         await transport.open()
         return transport
 
-    def hold(self, name: str) -> Hold:
-        return _SessionHold(self._open, _lock_id(name))
+    def hold(self, name: str) -> ProcessLock:
+        return _SessionLock(self._open, _lock_id(name))
 
 
 def _location(url: str) -> str:
@@ -120,7 +120,7 @@ def _lock_id(name: str) -> int:
     return int(digest("rowan", name)[:15], 16)
 
 
-class _SessionHold:
+class _SessionLock:
     """An advisory lock, on a connection of its own."""
 
     def __init__(self, connect: Callable[[], Awaitable[Any]], lock_id: int) -> None:

@@ -18,7 +18,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from ..domain.values import digest
 from . import schema
 from .anchor import FileAnchor, file_id
-from .backend import Anchor, Hold, Store, Transport, Work
+from .backend import Anchor, ProcessLock, Store, Transport, Work
 from .sockets import SocketTransport
 
 BUSY_SECONDS = 4
@@ -113,8 +113,8 @@ class SqliteStore(Store):
         await transport.open()
         return transport
 
-    def hold(self, name: str) -> Hold:
-        return _FileHold(self.folder / f"{digest(name)}.lock")
+    def hold(self, name: str) -> ProcessLock:
+        return _FileLock(self.folder / f"{digest(name)}.lock")
 
 
 class InMemoryStore(SqliteStore):
@@ -128,7 +128,7 @@ class InMemoryStore(SqliteStore):
         super().__init__(Path(folder, "rowan.db"))
 
 
-class _FileHold:
+class _FileLock:
     """A lock on a file, which ends with its process."""
 
     def __init__(self, path: Path) -> None:

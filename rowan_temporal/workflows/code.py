@@ -7,7 +7,7 @@ from typing import Any
 from temporalio import workflow
 
 from ..domain.boundaries import Failure
-from ..domain.interactions import SECRET_CHECKPOINT, Suspension
+from ..domain.interactions import Suspension
 from ..domain.position import Strand
 from ..domain.records import parse
 from ..domain.routing import bad_route
@@ -36,11 +36,12 @@ async def run_code(visit: Visit, entered: Entered | None) -> None:
         try:
             strand.end = _ending(visit, await _call(visit, entered))
         except Suspension as suspension:
-            if externs.worker().redact(suspension.checkpoint) != suspension.checkpoint:
-                raise _failed(strand.phase, SECRET_CHECKPOINT) from None
-            strand.checkpoint = suspension.checkpoint
-            waiting = await visit.step(Ask(**visit.where, requests=suspension.requests, suspends=True), "suspend")
+            checkpoint = suspension.checkpoint
+            has_secret = externs.worker().redact(checkpoint) != checkpoint
+            request = Ask(**visit.where, requests=suspension.requests, suspends=True, has_secret_checkpoint=has_secret)
+            waiting = await visit.step(request, "suspend")
             assert isinstance(waiting, Waiting)
+            strand.checkpoint = checkpoint
             strand.waiting, strand.turn, entered = waiting if waiting.ids else None, strand.turn + 1, None
 
 
@@ -77,10 +78,7 @@ async def _call(visit: Visit, entered: Entered) -> Any:
         try:
             with no_io():
                 outcome = await function(PhaseContext(visit, entered.code))
-        except PhaseFailed as error:
-            message = externs.worker().redact(error.failure.message)
-            outcome = PhaseFailed(error.failure.model_copy(update={"message": message}))
-        except Suspension as error:
+        except (PhaseFailed, Suspension) as error:
             outcome = error
         except (Exception, SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
@@ -118,8 +116,7 @@ def _ending(visit: Visit, returned: Any) -> PhaseEnd:
 
 def _describe(error: BaseException) -> str:
     cause = f" ({error.__cause__})" if error.__cause__ else ""
-    text: str = externs.worker().redact(f"{type(error).__name__}: {error}{cause}")
-    return clean(text[:2000])
+    return clean(f"{type(error).__name__}: {error}{cause}"[:2000])
 
 
 def _failed(phase: str, why: str) -> PhaseFailed:

@@ -1,5 +1,6 @@
 """`ctx`: how a code phase acts on the world."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
@@ -122,8 +123,17 @@ class PhaseContext:
         request = CallTool(**self._visit.where, call_id=call_id, name=name, args=args, delegation=delegation)
         # Always a regular activity, which is in history before it runs. Were it local, a workflow task that ran
         # again might build other arguments, from workflow.now() say, and the effect would happen twice.
-        settled = await self._visit.tool(request, CallPlan(id=call_id, name=name, task_queue=self._queues.get(name)))
+        plan = CallPlan(id=call_id, name=name, task_queue=self._queues.get(name))
+        unheard = self._visit.stage.position.unheard
+        earlier = [id for id, tool in unheard.items() if tool == name]
+        try:
+            settled = await self._visit.tool(request, plan)
+        except asyncio.CancelledError:  # The call goes on, and the phase may take it for a failure and try again.
+            unheard[call_id] = name
+            raise
         assert settled and settled.result
+        for id in earlier if settled.result.ok else ():  # If they had begun, a person has now seen that.
+            unheard.pop(id, None)
         return settled.result
 
     def _id(self, prefix: str, *request: object) -> str:

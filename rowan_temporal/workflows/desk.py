@@ -1,5 +1,6 @@
 """Waiting for people. Signals only say that something may have changed; the store says what."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
@@ -12,6 +13,9 @@ from ..domain.records import parse
 from ..domain.steps import WAKE_SIGNAL, SignalledAnswer, Sync, Synced, Wait, Waiting
 from ..domain.values import checked_json
 from .stepping import Stepper
+
+_ANSWER_CODE = re.compile(r"\b[0-9a-f]{32}\b")
+MAX_EXPOSED_CODES = 20
 
 
 class Desk:
@@ -56,6 +60,8 @@ class Desk:
         except InvalidArgument as error:
             self.refused = [str(error)[:300]]
             self._on_change()
+            if codes := _ANSWER_CODE.findall(str(fields))[:MAX_EXPOSED_CODES]:
+                self.wake().exposed_codes.extend(codes)
         else:
             self.wake().signalled.extend([] if answer.recorded else [answer])
 
@@ -103,7 +109,8 @@ class Desk:
             result = await self._stepper.take(pending.model_copy(update=current), "run", "check for answers")
             assert isinstance(result, Synced)
             self._answers |= result.answers
-            self.questions, self.refused = result.questions, result.refused
+            self.questions = result.questions
+            self.refused = result.refused or (self.refused if pending.exposed_codes else [])
             self._parked, self._reported = result.parked, started if idle and not result.answers else -1
             if result.strays and not result.answers and self._stepper.started == started and self.is_idle():
                 self.wake().abandoned.extend(result.strays)

@@ -177,6 +177,7 @@ class RunWorkflow:
             return ended
         await workflow.wait_condition(lambda: self._desk.quiet or self._stepper.halted)
         if not self._stepper.halted:
+            self._position.redact_errors(externs.worker().redact)
             workflow.continue_as_new(payloads.pack_position(self._position, self._stepper.run_id))
         return Finish()
 

@@ -9,7 +9,7 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 
 from ..domain.position import Position
-from ..domain.steps import Ask, CallTool, Departed, Enter, Halted, Receipt, Request, Reschedule, Result, Synced
+from ..domain.steps import CallTool, Departed, Enter, Halted, Receipt, Request, Reschedule, Result, Synced
 from ..domain.values import digest
 from . import externs, payloads
 
@@ -18,7 +18,7 @@ HEARTBEAT_TIMEOUT = timedelta(seconds=8)
 NO_TIMEOUT = timedelta(days=365)
 RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=3))
 
-_NOT_IN_ID = {"delegation": {"output_type"}}
+_NOT_IN_ID: dict[str, Any] = {"delegation": {"output_type"}, "has_secret_checkpoint": True}
 
 
 class Blocked(Exception):
@@ -119,12 +119,13 @@ class Stepper:
 
     def _as_sent(self, request: Request) -> Request:
         """With what may differ when the workflow runs again, and so is no part of the step's id."""
-        if isinstance(request, CallTool | Enter) and self._position.code_calls:
-            return request.model_copy(update={"code_calls": self._position.code_calls})
-        if isinstance(request, Ask):
-            questions = [question.redacted(externs.worker().redact) for question in request.requests]
-            return request.model_copy(update={"requests": questions})
-        return request
+        position, additions = self._position, dict[str, Any]()
+        if isinstance(request, CallTool | Enter) and position.code_calls:
+            additions["code_calls"] = position.code_calls
+        if isinstance(request, CallTool) and request.name and position.unheard:
+            additions["unheard"] = [id for id, tool in position.unheard.items() if tool.lower() == request.name.lower()]
+        sent = request.redacted(externs.worker().redact)
+        return sent.model_copy(update=additions) if additions else sent
 
     async def _check(self, step: str, raw: RawValue) -> Result:
         """Temporal's replay does not compare arguments, so an old answer could reach a different request."""

@@ -1,6 +1,7 @@
 """A doubt outlives its Run, and holds the next call of its tool for a person."""
 
 import asyncio
+import contextlib
 import threading
 
 import pytest
@@ -214,10 +215,10 @@ async def test_a_parent_is_told_what_its_failed_sub_agent_had_done(runtime, mode
 
 
 @on_one_store
-@pytest.mark.parametrize("way", ["branch", "code"])
+@pytest.mark.parametrize("way", ["branch", "code", "sub-agent"])
 async def test_the_model_is_told_of_effects_outside_its_conversation_in_work_that_failed(runtime, model, way):
     async def pay_and_fail(ctx):
-        await ctx.call_tool("refund", A1)
+        await (ctx.delegate("Refund A1.") if way == "sub-agent" else ctx.call_tool("refund", A1))
         raise RuntimeError("after paying")
 
     async def idle(ctx):
@@ -225,11 +226,60 @@ async def test_the_model_is_told_of_effects_outside_its_conversation_in_work_tha
 
     phases = [Phase(name="pay", run=pay_and_fail), Phase(name="idle", run=idle)]
     routes = ["pay", "idle"] if way == "branch" else ["pay"]
-    model.add(Call("route", decision=[{"phase": name} for name in routes]), "done")
+    model.add(Call("route", decision=[{"phase": name} for name in routes]))
+    model.add(*[REFUND, "refunded"] * (way == "sub-agent"), "done")
     agent = await make_agent(runtime, model, tools=[Bank().tool()], phases=phases)
     for _ in range(1 if way == "branch" else 2):
         await ask(runtime, agent)
     assert "these tools took effect: refund." in model.requests[-1].text
+
+
+@on_one_store
+async def test_a_phase_that_stops_waiting_for_a_call_cannot_silently_make_it_again(runtime, model):
+    paid = []
+
+    async def refund(order: str):
+        paid.append(order)
+        await asyncio.sleep(1)
+
+    async def impatient(ctx):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(ctx.call_tool("refund", A1), 0.5)
+        return str([(await ctx.call_tool("refund", A1)).ok for _ in range(2)])
+
+    agent = await make_agent(runtime, model, tools=[refund], phases=[Phase(name="p", run=impatient)], entry="p")
+    run, boundary = await ask(runtime, agent)
+    assert len(paid) == 1
+    (question,) = boundary.interactions
+    assert "stopped waiting" in question.prompt and shown(question)[0][1] == A1
+    await run.respond_interaction(question.id, True)
+    assert ((await run.wait()).outcome.message, len(paid)) == ("[True, True]", 3)
+
+
+@on_one_store
+async def test_a_tool_that_suspended_with_a_checkpoint_is_in_doubt_when_its_run_ends(runtime, model):
+    async def refund(order: str, ctx):
+        ctx.interaction.request(prompt="Email a receipt?")
+        await ctx.interaction.suspend(checkpoint={"paid": True})
+
+    model.add(REFUND)
+    agent = await make_agent(runtime, model, tools=[refund])
+    run, _ = await ask(runtime, agent)
+    await run.cancel()
+    assert shown((await held(runtime, model, agent))[1]) == [(*(await run.snapshot()).unresolved, A1)]
+
+
+@on_one_store
+async def test_a_delegating_call_stays_listed_while_it_holds_another_tool(runtime, model):
+    bank = Bank("drops")
+    agent = await with_helper(runtime, model, bank.tool(), tool(name="email")(lambda: "sent"))
+    model.add(DELEGATE, Call("email"))
+    delegating = await doubt(runtime, model, agent)
+    await runtime.resolve_tool_call(bank.paid[0], "paid")
+    assert [run.unresolved for run in (await runtime.list_runs(unresolved=True)).items] == [[delegating]]
+    await runtime.resolve_tool_call(delegating, "It emailed and paid.")
+    model.add(Call("email"), "done")
+    assert (await ask(runtime, agent))[1].type == "completed"
 
 
 @on_one_store
@@ -242,6 +292,8 @@ async def test_only_an_indeterminate_call_can_be_resolved_and_only_one_way(runti
         await runtime.resolve_tool_call(bank.paid[0], "paid")
     with pytest.raises(InvalidArgument, match="unresolved"):
         await runtime.resolve_tool_call("call_nothing", "paid")
+    with pytest.raises(InvalidArgument, match="ok=False"):
+        await runtime.resolve_tool_call(call_id, False)
     await asyncio.gather(*(runtime.resolve_tool_call(call_id, "paid") for _ in range(3)))
     with pytest.raises(RunStateConflict, match="differently"):
         await runtime.resolve_tool_call(call_id, ToolResult(ok=False))

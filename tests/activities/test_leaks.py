@@ -4,7 +4,7 @@ import contextvars
 import logging
 
 import pytest
-from temporalio.worker import ActivityInboundInterceptor, Interceptor, Worker
+from temporalio.worker import ActivityInboundInterceptor, Interceptor, Replayer, Worker
 
 from rowan_temporal import AgentRuntime, Ask, InMemoryStore, Phase, RowanPlugin, ToolContext, tool
 from rowan_temporal.testing import Call
@@ -88,6 +88,21 @@ async def test_a_checkpoint_with_a_key_is_refused_and_not_altered(runtime, model
     run, boundary = await ask(runtime, agent)
     assert "checkpoint holds a credential" in str(boundary)
     assert KEY not in await everywhere(run)
+
+
+@on_one_store
+async def test_a_history_replays_on_a_worker_that_has_other_secrets(runtime, model, monkeypatch):
+    async def suspends_then_fails(ctx):
+        if ctx.interaction.checkpoint() is None:
+            await ctx.interaction.suspend(checkpoint=KEY)
+        raise RuntimeError(KEY)
+
+    phases = [Phase(name="p", run=suspends_then_fails)]
+    run, boundary = await ask(runtime, await make_agent(runtime, model, phases=phases, entry="p"))
+    assert KEY in boundary.failure.message
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    for history in await histories(runtime, run):
+        await Replayer(workflows=[], plugins=[RowanPlugin(runtime)]).replay_workflow(history)
 
 
 @on_one_store

@@ -138,6 +138,20 @@ async def test_the_key_of_an_agent_that_this_worker_has_not_met_is_redacted(runt
     assert await shown_to_model(runtime, model, " ".join(keys.values())) == "[redacted] [redacted]"
 
 
+async def test_an_applications_ordinary_variables_are_left_in_results(runtime, model, monkeypatch):
+    variables = {
+        "REDIS_KEY": "user_sessions",
+        "S3_KEY": "reports/2026/q1.csv",
+        "SETTLEMENT_TOKEN": "USDC-ERC20",
+        "USDC_TOKEN": "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48",
+        "TREASURY": "7xKXtg2CW87d97TXJSDpbD5jBkheTqA83TZRuJosgAsU",
+        "STRIPE_PRICE": "price_1MoBy5LkdIwHu7ixZhnattbh",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert await shown_to_model(runtime, model, str(variables)) == str(variables)
+
+
 async def test_ordinary_settings_are_left_in_results_and_errors(runtime, model, tmp_path, monkeypatch):
     headers = {"accept": "application/json", "x-title": "My Support App", "openai-organization": "acme-research"}
     env = {

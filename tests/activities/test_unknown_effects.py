@@ -88,7 +88,7 @@ async def hangs(args, ctx):
     await asyncio.Event().wait()
 
 
-NOTHING = [None, False, 0, "", [], {}, iter([]), ToolResult(ok=False, content="no such refund")]
+NOTHING = [None, False, 0, "", [], {}, iter([]), {"ok": False}, ToolResult(ok=False, content="no such refund")]
 
 
 @on_one_store

@@ -205,3 +205,15 @@ async def test_a_signal_answers_only_with_the_code_that_show_prints(scripted, mo
     assert [answer["reason"] for answer in answers] == ["the owner"]
     worker.terminate()
     assert worker.wait() == 0
+
+
+def test_after_a_crash_inside_a_tool_the_command_says_that_it_may_have_taken_effect(clustered, model):
+    clustered.write(
+        ".rowan/tools/pay.py", "import os\nfrom rowan_temporal import tool\npay = tool(name='pay')(lambda: os._exit(9))"
+    )
+    model.add(Call("pay"), "hello")
+    clustered("run", "pay", "--yes", "--trust", code=9)
+    (crashed,) = clustered.json("runs")
+    said = [clustered("show", crashed["id"]).stdout, clustered("resolve", crashed["id"], "--failed", code=2).stderr]
+    said.append(clustered("run", "hello").stderr)
+    assert all("has begun pay" in text and f"rowan resume {crashed['id']}" in text for text in said)

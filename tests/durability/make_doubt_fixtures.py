@@ -44,6 +44,12 @@ async def leave_doubts(runtime, model):
     await talk(await create("parent"), Call("helper", task="refund"), Call("refund", order="B2"))
     failed = await talk(await create("resolved"), Call("refund", order="C3"))
     await runtime.resolve_tool_call(failed.failure.tool_call_ids[0], "paid")
+    for name in ("resolved above", "resolved below"):
+        failed = await talk(await create(name), Call("helper", task="refund"), Call("refund", order="D4"))
+        child = (await runtime.list_runs(newest_first=True)).items[0]
+        await runtime.resolve_tool_call(
+            (failed if name == "resolved above" else child).failure.tool_call_ids[0], "paid"
+        )
     of_the_command = await create("command", approve=["bash", "write", "edit"])
     await talk(of_the_command, "hello", metadata={"choices": {"model": {}, "agent": None}})
 

@@ -44,5 +44,6 @@ async def test_what_the_release_left_unresolved_is_listed_and_held(store, open_r
         await run.cancel()
 
     await runtime.resolve_tool_call(parent.unresolved[0], "paid")
-    model.add(REFUND, "done", Call("helper", task="refund"), REFUND, "refunded", "done")
-    assert [(await ask(runtime, agents[name]))[1].type for name in ("resolved", "parent")] == ["completed"] * 2
+    for name in ("resolved", "resolved above", "resolved below", "parent"):
+        model.add(Call("helper", task="refund"), REFUND, "refunded", "done")
+        assert (await ask(runtime, agents[name]))[1].type == "completed", name

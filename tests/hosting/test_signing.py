@@ -71,19 +71,19 @@ async def test_a_signal_answers_only_with_the_code_for_that_answer(runtime, stra
     await signal(stranger, run, interaction_id=question.id, input=True)
     assert ((await run.snapshot()).interactions, paid) == ([question], [])
 
-    yes, no = await run.answer_code(question.id), await run.answer_code(question.id, declines=True)
-    for answer in ({"input": True, "code": no}, {"cancel": True, "code": yes}, {"input": True, "recorded": True}):
+    no = await run.answer_code(question.id, declines=True)
+    for answer in ({"input": True, "code": no}, {"input": True, "recorded": True}):
         await signal(stranger, run, interaction_id=question.id, **answer)
     assert ((await run.snapshot()).interactions, paid) == ([question], [])
 
-    await stranger.get_workflow_handle(run.id).signal(
-        "respond_interaction", {"interaction_id": question.id, "input": True, "code": yes}
-    )
+    owners = {"interaction_id": question.id, "input": True, "code": await run.answer_code(question.id)}
+    await stranger.get_workflow_handle(run.id).signal("respond_interaction", owners)
     await histories(runtime, run)
     assert paid == ["paid"]
 
 
-async def test_a_code_that_came_with_a_refused_answer_is_spent(runtime, stranger, model, pay, paid):
+@pytest.mark.parametrize("slip", [{"input": "yes"}, {"input": False}, {"by": "me"}, {"interaction_id": "typo"}])
+async def test_a_code_that_came_with_a_refused_answer_is_spent(runtime, stranger, model, pay, paid, slip):
     model.add(Call("pay"))
     run, waiting = await ask(runtime, await make_agent(runtime, model, tools=[pay], approve=["pay"]))
     (question,) = waiting.interactions
@@ -91,7 +91,7 @@ async def test_a_code_that_came_with_a_refused_answer_is_spent(runtime, stranger
     history = (await stranger.get_workflow_handle(run.id).fetch_history()).events
     assert code.encode() not in b"".join(event.SerializeToString() for event in history)
 
-    await signal(stranger, run, interaction_id=question.id, input="yes", code=code)
+    await signal(stranger, run, **{"interaction_id": question.id, "input": True, "code": code, **slip})
     await signal(stranger, run, interaction_id=question.id, input=True, code=code)
     assert ((await run.snapshot()).interactions, paid) == ([question], [])
     assert await run.answer_code(question.id) != code

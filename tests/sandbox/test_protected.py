@@ -92,6 +92,13 @@ async def test_a_linked_worktree_can_commit(machine):
         assert not await machine.can_change(path)
 
 
+async def test_a_worktree_that_a_command_cannot_see_is_not_pruned(machine):
+    machine.repository(machine.root)
+    machine.git("worktree", "add", "-q", machine.folder / "sibling")
+    await machine.output("git worktree prune; echo more >> README; git commit -qam Second")
+    assert "sibling" in machine.git("worktree", "list") and machine.git("log", "-1", "--format=%s") == "Second"
+
+
 async def test_a_repository_that_a_command_makes_keeps_its_history(machine):
     first = "git init -q; git config user.name Bo; touch a; git add a; git commit -qm First"
     assert await machine.output(first) == "[No output.]"

@@ -104,5 +104,7 @@ async def test_a_copy_on_a_shared_cluster_leaves_the_originals_workflows_alone(t
     async with await project.open(project.other, adopt=True) as copy, await project.open(project.original) as original:
         assert (await copy.run(project.run_id).wait()).failure.code == "runtime_interrupted"
         assert copy.task_queue != original.task_queue
+        await copy.delete_agent(project.agent)  # It writes the log back into the main file.
+        assert (await copy.health()).store
         assert (await project.approve(original)).type == "completed"
     assert project.paid == [project.original]

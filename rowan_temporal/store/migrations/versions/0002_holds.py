@@ -15,7 +15,7 @@ runs = sa.table(
     "rowan_runs", *map(sa.column, ("id", "agent_id", "record", "metadata")), sa.column("unresolved", sa.Boolean)
 )
 messages = sa.table("rowan_messages", *map(sa.column, ("id", "agent_id", "seq", "record")))
-journal = sa.table("rowan_journal", *map(sa.column, ("key", "body")))
+journal = sa.table("rowan_journal", *map(sa.column, ("run_id", "kind", "key", "body")))
 blobs = sa.table("rowan_blobs", *map(sa.column, ("owner", "digest", "data")))
 
 
@@ -62,15 +62,18 @@ def _find_families(connection: sa.Connection) -> dict[str, str]:
 
 
 def _hold_doubts(connection: sa.Connection, families: dict[str, str]) -> list[dict[str, Any]]:
+    records = connection.scalars(sa.select(runs.c.record).where(runs.c.record.contains('"doubts":{'))).all()
+    doubtful = {run["id"]: run for run in map(json.loads, records) if run.get("doubts")}
+    recorded = {run_id: dict(run["doubts"]) for run_id, run in doubtful.items()}
+    _carry_resolutions(connection, doubtful)
     rows = []
-    for (text,) in connection.execute(sa.select(runs.c.record).where(runs.c.record.contains('"doubts":{'))).all():
-        run = json.loads(text)
-        if not run.get("doubts"):
-            continue
-        connection.execute(runs.update().where(runs.c.id == run["id"]).values(unresolved=True))
+    for run in doubtful.values():
+        values = {"unresolved": bool(run["doubts"]) or None}
+        record = {} if run["doubts"] == recorded[run["id"]] else {"record": json.dumps(run)}
+        connection.execute(runs.update().where(runs.c.id == run["id"]).values(**values, **record))
         owner = run["pins"]["owner"]
         for call_id, description in run["doubts"].items():
-            if _has_doubtful_sub_agent(connection, call_id):  # Those doubts hold the tools that ran.
+            if doubtful.get(_child_of(call_id), {}).get("doubts"):  # The sub-agent's doubts hold the tools that ran.
                 continue
             tool, _, why = description.partition(": ")
             hold = {
@@ -86,10 +89,36 @@ def _hold_doubts(connection: sa.Connection, families: dict[str, str]) -> list[di
     return rows
 
 
-def _has_doubtful_sub_agent(connection: sa.Connection, call_id: str) -> bool:
-    child = f"run_{hashlib.sha256(json.dumps([call_id]).encode()).hexdigest()[:24]}"
-    record = connection.scalar(sa.select(runs.c.record).where(runs.c.id == child))
-    return bool(record and json.loads(record).get("doubts"))
+def _child_of(call_id: str) -> str:
+    return f"run_{hashlib.sha256(json.dumps([call_id]).encode()).hexdigest()[:24]}"
+
+
+def _carry_resolutions(connection: sa.Connection, doubtful: dict[str, Any]) -> None:
+    """A sub-agent's doubts and that of the call which started it were resolved apart. One now answers for the other."""
+
+    def resolved_calls(run_id: str) -> list[str]:
+        of_run = (journal.c.run_id == run_id, journal.c.kind == "tool_call_resolved")
+        return [
+            json.loads(body)["tool_call_id"] for body in connection.scalars(sa.select(journal.c.body).where(*of_run))
+        ]
+
+    def clear_from(run_id: str) -> None:
+        if (run := doubtful.get(run_id)) and "finished_at" in run:
+            calls, run["doubts"] = run["doubts"], {}
+            for call_id in calls:
+                clear_from(_child_of(call_id))
+
+    def is_answered_below(call_id: str) -> bool:
+        child_id = _child_of(call_id)
+        left = doubtful.get(child_id, {}).get("doubts")
+        return all(map(is_answered_below, left)) if left else bool(resolved_calls(child_id))
+
+    for parent_id in {run["parent"] for run in doubtful.values() if "parent" in run}:
+        for call_id in resolved_calls(parent_id):
+            clear_from(_child_of(call_id))
+    for run in doubtful.values():
+        if "finished_at" in run:
+            run["doubts"] = {call_id: text for call_id, text in run["doubts"].items() if not is_answered_below(call_id)}
 
 
 def _arguments(connection: sa.Connection, call_id: str) -> Any:
