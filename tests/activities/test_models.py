@@ -211,7 +211,8 @@ async def test_the_prefix_is_byte_stable_over_twenty_steps_a_restart_a_phase_and
     model.add(Call("route", decision=[{"phase": "next"}]), "done", "again")
     first = await open_runtime()
     contexts = [{"name": "c", "value": {"z": 1, "a": 2}}]
-    agent = await make_agent(first, model.config(protocol), **resources, approve=["gated"], contexts=contexts)
+    config = model.config(protocol, provider="openai")
+    agent = await make_agent(first, config, **resources, approve=["gated"], contexts=contexts)
     run, waiting = await ask(first, agent)
     await first.close()
     second = await open_runtime(bootstrap=lambda runtime: load(runtime, **resources))

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import datetime
+import re
 import sys
 import threading
 
@@ -241,7 +242,7 @@ async def test_a_cut_result_can_be_read_on_but_only_by_its_own_agent(runtime, mo
         return "".join(f"line {n}\n" for n in range(20_000))
 
     def read_on(request):
-        return Call("read", path=f"result://{model.requests[1].messages[1].calls[0].id}", offset=19_999)
+        return Call("read", path=re.search(r"result://\w+", model.requests[1].last)[0], offset=19_999)
 
     model.add(Call("dump"), read_on, Call("read", path=sys.executable), "done", read_on, "done")
     await ask(runtime, await make_agent(runtime, model, tools=[dump]))

@@ -10,6 +10,7 @@ NO_EFFECT = "The ledger does not have it."
 """What a person says of a call that they found to have failed."""
 _DOUBT = re.compile(rf"Outcome unknown|Unknown effect|{NO_EFFECT}")
 _TOOK_EFFECT = re.compile(r"checked tool call (\S+) \(\w+\), whose outcome was unknown\. It took effect")
+_SHOWN_AS = re.compile(r"Tool call (\S+) has the id (\S+) above")
 
 
 class InsistentDirector(Director):
@@ -26,5 +27,6 @@ def _doubted_calls(request):
     results = {message.call_id: message.text for message in request.messages if message.role == "tool"}
     calls = [call for message in request.messages for call in message.calls]
     latest = {(call.name, json.dumps(call.args, sort_keys=True)): call for call in calls}
-    took_effect = _TOOK_EFFECT.findall(request.text)
+    shown_as = dict(_SHOWN_AS.findall(request.text))
+    took_effect = [shown_as.get(id) for id in _TOOK_EFFECT.findall(request.text)]
     return [call for call in latest.values() if _DOUBT.search(results[call.id]) and call.id not in took_effect]

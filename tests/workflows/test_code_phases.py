@@ -50,7 +50,7 @@ async def test_a_code_phase_uses_the_model_tools_and_timers(runtime, model):
 
     assert boundary.outcome.message == "finished"
     assert boundary.outcome.payload == ["the task", "something", True, {"n": 4}, False, "no negatives", False]
-    assert [message.text for message in model.requests[0].messages] == ["the task", "Say something"]
+    assert [message.text for message in model.requests[0].messages] == ["the task\n\nSay something"]
     assert "not JSON" in model.requests[2].last
     assert "think again" in model.requests[3].last and "Is it safe?" in model.requests[3].text
     assert [m.text for m in await runtime.history((await run.snapshot()).agent_id)] == ["the task", "finished"]
@@ -67,7 +67,7 @@ async def test_concurrent_calls_get_their_own_results_and_a_large_one_stays_out_
         *results, a, b = await asyncio.gather(*calls, ctx.model("a"), ctx.model("b"))
         return PhaseOutput(message=a + b, payload=[len(results[0].content), *(r.content for r in results[1:])])
 
-    with ScriptedModel(respond=lambda call: call.last.upper()) as model:
+    with ScriptedModel(respond=lambda call: call.last[-1].upper()) as model:
         run, boundary = await start_in(runtime, model, work, tools=[slow])
     assert (boundary.outcome.message, boundary.outcome.payload) == ("AB", [3_000_000, 1, 2, 2, 3])
     assert (await run.snapshot()).tool_call_count == 5
