@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 from typing import Any
 
+from ..domain.arguments import read_arguments
 from ..domain.calls import ToolError
 from ..domain.change import Change, Halt, answer_key, resolution_key
 from ..domain.messages import Message, ToolCallPart
@@ -38,9 +40,8 @@ async def call_tool(step: Step, request: CallTool) -> Result:
         if settled and call is None:
             return _settled(request, run, await _reply(step, request, settled))
         if call is None:
-            run = await bench.runs.change(
-                step.run_id, lambda change: _declare(change, step, request), keys=[request.call_id]
-            )
+            declare = functools.partial(_declare, step, request, await _arguments(step, run, request))
+            run = await bench.runs.change(step.run_id, declare, keys=[request.call_id])
             if (call := run.calls.get(request.call_id)) is None:
                 continue
         if result := await _advance(step, request, run, call):
@@ -63,7 +64,16 @@ def _settled(request: CallTool, run: RunRecord, reply: Message) -> Result:
     return Settled(result=result_of(reply) if reply.branch == request.call_id else None)
 
 
-def _declare(change: Change, step: Step, request: CallTool) -> RunRecord:
+async def _arguments(step: Step, run: RunRecord, request: CallTool) -> dict[str, Any]:
+    """A code phase's arguments are read by the tool's schema, as a model's are."""
+    if request.delegation or not request.name or run.finished:
+        return request.args
+    view = (await step.bench.snapshot(run.pins)).view(request.phase, routes=not request.branch)
+    found = view.tools.get(request.name)
+    return read_arguments(found.resource.parameters, request.args) if found else request.args
+
+
+def _declare(step: Step, request: CallTool, args: dict[str, Any], change: Change) -> RunRecord:
     """A code phase's call lives in a branch of its own, which no model reads."""
     run = change.run
     if request.call_id not in change.known and request.call_id not in run.calls:
@@ -71,7 +81,7 @@ def _declare(change: Change, step: Step, request: CallTool) -> RunRecord:
         assert request.name, f"{request.call_id} is not a call of this Run"
         step.check_not_behind(run, request)
         run.execution, run.code_calls = step.execution, max(run.code_calls, request.code_calls) + 1
-        part = ToolCallPart(id=request.call_id, name=request.name, args=request.args)
+        part = ToolCallPart(id=request.call_id, name=request.name, args=args)
         (call,) = change.declare(change.say("assistant", [part], branch=part.id, quiet=True))
         call.unheard = request.unheard
     return run

@@ -14,7 +14,7 @@ from ..domain.messages import InputPart, TextPart
 from ..domain.output_types import refer_to
 from ..domain.records import explain
 from ..domain.runs import RunRecord
-from ..domain.schemas import checked_schema
+from ..domain.schemas import checked_output_type, checked_schema
 from ..domain.steps import SignalledAnswer
 from ..domain.values import checked_json, checked_key, checked_metadata, new_id, now
 from ..store.keys import Key
@@ -65,22 +65,25 @@ class Commands:
         type_ref: Any = None,
     ) -> str:
         """A caller in another process gives its type as a schema and a `type_ref`."""
-        schema = None if output_type is None else checked_schema(output_type, "output_type")
         fields = {
             "input": checked_input(input),
             "metadata": checked_metadata(metadata),
-            "output_schema": schema,
+            "output_schema": None if output_type is None else checked_output_type(output_type),
             "output_type": type_ref or refer_to(output_type),
         }
-        return await self._admit(agent_id, idempotency_key, fields)
+        # Stored keys have the digest of the plain schema.
+        asked = None if output_type is None else checked_schema(output_type, "output_type")
+        return await self._admit(agent_id, idempotency_key, fields, asked)
 
     async def compact(self, agent_id: str, idempotency_key: str | None) -> str:
         return await self._admit(agent_id, idempotency_key, {"entry": "compact"})
 
-    async def _admit(self, agent_id: str, idempotency_key: str | None, fields: dict[str, Any]) -> str:
+    async def _admit(
+        self, agent_id: str, idempotency_key: str | None, fields: dict[str, Any], schema: dict[str, Any] | None = None
+    ) -> str:
         fields |= self._defaults
         run = RunRecord(id=new_id("run"), agent_id=checked_key(agent_id, "agent_id"), created_at=now(), **fields)
-        request = run.model_dump(include={"input", "output_schema", "entry"})
+        request = run.model_dump(include={"input", "output_schema", "entry"}) | {"output_schema": schema}
         key = Key.of(f"start {agent_id}", idempotency_key, request, run.metadata)
         with tracing.run_span(run):
             run_id, agent, is_head = await self._runs.admit(run, key, self._cluster)

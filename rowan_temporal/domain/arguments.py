@@ -32,19 +32,19 @@ def read_arguments(schema: dict[str, Any], args: dict[str, Any]) -> dict[str, An
     returned if nothing changes. Reading the result again changes nothing.
     """
     try:
-        read = _Reader(rounds=False).members(shape_of(schema), args)
+        read = _Reader(is_answer=False).members(shape_of(schema), args)
         return args if read is args else dict(checked_json(read, "The arguments"))
     except (ValueError, TypeError, AttributeError, RecursionError):
         return args  # The schema is malformed, or the result too deep to store. The call's check will refuse it.
 
 
 def read_json(text: str, schema: dict[str, Any]) -> Any:
-    """A typed answer, read like arguments. It raises `ValueError` if that is not JSON; `misfit` says whether it fits.
+    """A typed answer. It raises `ValueError` if that is not JSON; `misfit` says whether it fits.
 
     A `Decimal` and an integer are exact. A plain `number` is a float, which is what pydantic means by it.
     """
     value = checked_json(loads_exact(text), "The answer")
-    read = _Reader(rounds=True).value(shape_of(schema), value)
+    read = _Reader(is_answer=True).value(shape_of(schema), value)
     return value if read is value else checked_json(read, "The answer")
 
 
@@ -92,13 +92,13 @@ def _with_decimals(shape: Shape, value: Any) -> Any:
 class _Reader:
     """Walks a value beside its shape. Each method returns the very object that it was given, unless that changes."""
 
-    def __init__(self, *, rounds: bool) -> None:
-        self._rounds = rounds
-        """Whether every plain `number` counts as a float."""
+    def __init__(self, *, is_answer: bool) -> None:
+        self._is_answer = is_answer
+        """In a typed answer every plain `number` counts as a float, and a string stays a string."""
 
     def value(self, shape: Shape, value: Any) -> Any:
         if isinstance(value, str):
-            return value if shape.takes_string(value) else self._unquoted(shape, value)
+            return value if self._is_answer or shape.takes_string(value) else self._unquoted(shape, value)
         if isinstance(value, dict):
             digits = marked_digits(value)
             return self.members(shape, value) if digits is None else self._long_number(shape, digits, value)
@@ -131,7 +131,7 @@ class _Reader:
 
     def _long_number(self, shape: Shape, digits: str, marker: dict[str, Any]) -> Any:
         takes_fraction = "number" in shape.kinds and not shape.is_open
-        if shape.is_float or (self._rounds and takes_fraction and not shape.takes_string(digits)):
+        if shape.is_float or (self._is_answer and takes_fraction and not shape.takes_string(digits)):
             return float(digits) if math.isfinite(float(digits)) else marker
         number = Decimal(digits)
         if "integer" in shape.kinds and number == number.to_integral_value():

@@ -12,7 +12,7 @@ from .output_types import find_type
 from .records import explain
 from .runs import RunRecord
 from .schemas import misfit
-from .values import checked_json, clean, dumps
+from .values import clean, dumps
 
 MAX_MISFITS = 3
 
@@ -33,7 +33,7 @@ class Typed(NamedTuple):
 def read_typed(text: str, schema: dict[str, Any]) -> Typed:
     blocks = _FENCED.findall(text)
     try:
-        value = checked_json(read_json(blocks[0] if len(blocks) == 1 else text, schema), "The answer")
+        value = read_json(blocks[0] if len(blocks) == 1 else text, schema)
     except (ValueError, RecursionError) as error:
         return Typed(None, f"it is not JSON ({error})")
     return Typed(value, misfit(schema, value))

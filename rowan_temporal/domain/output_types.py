@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from .lru import Lru
 from .records import Record
-from .schemas import checked_schema
+from .schemas import checked_output_type, checked_schema
 from .values import new_id
 
 _PROCESS = new_id("process")
@@ -45,7 +45,8 @@ def find_type(ref: TypeRef, schema: dict[str, Any]) -> TypeAdapter[Any] | None:
         given = _given.get(ref.key or "")
     try:
         found = _look_up(ref.name) if given is None else given
-        return TypeAdapter(found) if checked_schema(found, "output_type") == schema else None
+        is_same = schema == checked_output_type(found) or schema == checked_schema(found, "output_type")
+        return TypeAdapter(found) if is_same else None
     except (LookupError, TypeError, ValueError):
         return None
 

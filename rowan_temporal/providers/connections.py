@@ -10,14 +10,13 @@ from typing import Any
 
 import aiohttp
 import httpx2
-from httpx2._utils import URLPattern, get_environment_proxies
 from yarl import URL
 
+from ..domain.proxies import proxy_for
 from .errors import ModelError
 
 CONNECT_TIMEOUT = 5
 MAX_HEADER_BYTES = 64 << 10
-_LOOPBACK = {"all://localhost": None, "all://127.0.0.1": None}  # A proxy cannot reach this machine's servers.
 
 request_headers: ContextVar[dict[str, str]] = ContextVar("request_headers")
 """The SDKs add credentials from the environment whatever the URL, and log their options. So they never see the real
@@ -103,8 +102,9 @@ class _Stream(httpx2.AsyncByteStream):
 
 def _route(address: str) -> tuple[URL, str | None]:
     """The URL, and the proxy that the environment names for it. aiohttp's own choice knows no networks in NO_PROXY."""
-    proxies, target = get_environment_proxies() | _LOOPBACK, httpx2.URL(address)
-    proxy = next((proxies[rule.pattern] for rule in sorted(map(URLPattern, proxies)) if rule.matches(target)), None)
-    if proxy and proxy.lower().startswith("socks"):
-        raise ModelError("config", "A SOCKS proxy cannot be used. Name an HTTP proxy in HTTPS_PROXY, or set NO_PROXY.")
+    target = httpx2.URL(address)
+    try:
+        proxy = proxy_for(target)
+    except ValueError as error:
+        raise ModelError("config", str(error)) from None
     return URL(str(target), encoded=True), proxy
