@@ -9,7 +9,7 @@ run: export ROWAN_PROMPT := $(value PROMPT)
 
 SANDBOX_CHOICE := import asyncio, rowan_temporal.tools as t; print("none" if asyncio.run(t.sandbox_problem()) else "")
 
-.PHONY: run test lint chaos bench install constraints
+.PHONY: run test lint chaos outage bench install constraints
 
 run: .venv/all.installed
 ifdef ROWAN_MODEL
@@ -30,6 +30,9 @@ lint: install
 
 chaos: install
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+outage: install
+	$(BIN)/python -m tests.chaos.outage $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks.compare
