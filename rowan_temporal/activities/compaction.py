@@ -5,7 +5,9 @@ until only the latest turns are left.
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ..domain.boundaries import Failure
 from ..domain.change import Change, doubt_note
@@ -17,18 +19,19 @@ from ..domain.values import as_text
 from ..providers import Endpoint, ModelError, ModelRequest, Turn
 from ..resources import prompts
 from ..resources.snapshot import Snapshot
-from . import withholding
-from .asking import Problem, Wait, ask_models, failure_of, is_refusal
+from .asking import Postponed, ask_models
 from .conversation import CHARS_PER_TOKEN, Shown, View
-from .finishing import Answer
+from .finishing import Answer, Problem, failure_of
 from .step import Step
 from .streaming import Exchange
+from .trials import Question
 from .workbench import Workbench, identity
 
 SMALLEST_BUDGET = 128
 LONGEST_SUMMARY = 8192
 PINNED_STEERING = 5
-SUMMARY_REFUSED = "A summary of the earlier conversation was asked for, and refused."
+
+T = TypeVar("T", bound=Turn)
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,15 @@ class Portion:
     """The oldest turns, as many as one request can hold."""
 
     turns: list[Shown]
-    transcript: str
+    room: int
+    """In characters."""
     limit: int
     is_last: bool
-    was_refused: bool
-    """Whether a summary has been refused since the last one was made."""
+    conversation: list[Shown]
+
+    @property
+    def transcript(self) -> str:
+        return _transcript(self.turns, self.room)
 
 
 async def is_due(bench: Workbench, endpoint: Endpoint, size: int) -> bool:
@@ -61,9 +68,7 @@ async def plan(bench: Workbench, run: RunRecord, snapshot: Snapshot, where: InPh
     window = await bench.models.context_window((await bench.endpoints(run.pins, snapshot, "compact"))[0])
     limit = min(window, budget or window)
     view = await bench.conversations.view(run, where.branch, isolated=where.isolated)
-    groups: list[list[Shown]] = []
-    for turn in view.turns:  # A call stays with its results.
-        groups[-1].append(turn) if turn.message.role == "tool" and groups else groups.append([turn])
+    groups = _groups(view.turns)
 
     # On demand there is no pressure to measure by, so a quarter of what there is stays.
     count, room = len(groups), (limit if budget else min(limit, view.tokens)) // 4
@@ -72,20 +77,29 @@ async def plan(bench: Workbench, run: RunRecord, snapshot: Snapshot, where: InPh
     while count < len(groups) and not any(_is_spare(run, turn) for group in groups[:count] for turn in group):
         count += 1
 
-    summarised = max((turn.message.seq for turn in view.turns if turn.message.kind == "summary"), default=0)
-    notes = (turn.message for turn in view.turns if turn.message.kind == "note" and turn.message.seq > summarised)
-    was_refused = any(note.text == SUMMARY_REFUSED for note in notes)
-
     room = limit * 5 // 8 * CHARS_PER_TOKEN
     taken: list[Shown] = []
-    texts: list[str] = []
+    size = 0
     for group in groups[:count]:
-        text = "\n".join(_clip(_transcribe(turn.message), room * 2 // 3 // len(group)) for turn in group)
-        if sum(map(len, texts)) + len(text) > room and any(_is_spare(run, turn) for turn in taken):
-            return Portion(taken, "\n".join(texts), limit, is_last=False, was_refused=was_refused)
+        size += len(_transcript(group, room))
+        if size > room and any(_is_spare(run, turn) for turn in taken):
+            return Portion(taken, room, limit, is_last=False, conversation=view.turns)
         taken += group
-        texts.append(text)
-    return Portion(taken, "\n".join(texts), limit, is_last=True, was_refused=was_refused)
+    return Portion(taken, room, limit, is_last=True, conversation=view.turns)
+
+
+def _groups(turns: Sequence[T]) -> list[list[T]]:
+    """A call stays with its results."""
+    groups: list[list[T]] = []
+    for turn in turns:
+        groups[-1].append(turn) if turn.message.role == "tool" and groups else groups.append([turn])
+    return groups
+
+
+def _transcript(turns: Sequence[Turn], room: int) -> str:
+    return "\n".join(
+        _clip(_transcribe(turn.message), room * 2 // 3 // len(group)) for group in _groups(turns) for turn in group
+    )
 
 
 async def compact(step: Step, request: Compact) -> Result:
@@ -104,11 +118,13 @@ async def compact(step: Step, request: Compact) -> Result:
         await bench.extensions.tell("before_phase", event)
         exchange = Exchange(step, await step.authorise(run, steers=False), silent=True)
         endpoints = await bench.endpoints(run.pins, snapshot, "compact")
-        answer = await ask_models(exchange, endpoints, _summary_request(run, snapshot, portion), request.outage, "")
-        if isinstance(answer, Wait):
-            return await exchange.commit(answer.record)
+        request_for = functools.partial(_summary_request, run, snapshot, portion)
+        question = Question(portion.turns, request_for, whole_conversation=portion.conversation)
+        answer = await ask_models(exchange, endpoints, question, request.outage, "")
+        if isinstance(answer, Postponed):
+            return await exchange.commit(functools.partial(answer.record, exchange))
         if not isinstance(answer, Answer):
-            return await exchange.commit(functools.partial(_record_problem, answer, request, portion))
+            return await exchange.commit(lambda _: _result_of_problem(answer, portion))
         summary = answer.text
         await bench.extensions.tell("after_phase", event)
     content, covers, doubts = await _summary_message(bench, run, request, portion, summary)
@@ -126,26 +142,18 @@ async def compact(step: Step, request: Compact) -> Result:
     return await exchange.commit(edit)
 
 
-def _record_problem(problem: Problem, request: Compact, portion: Portion, change: Change) -> Result:
+def _result_of_problem(problem: Problem, portion: Portion) -> Result:
     smaller = min(portion.limit, len(portion.transcript) // CHARS_PER_TOKEN * 8 // 5) // 2
     if isinstance(problem, ModelError) and problem.kind == "overflow" and smaller >= SMALLEST_BUDGET:
         return Overflow(budget=smaller)
-    if is_refusal(problem):
-        # Once may be chance. But an Agent whose oldest messages can never be summarised could never go on.
-        earlier = (turn.message for turn in portion.turns if turn.message.seq <= change.run.first_seq)
-        withheld = withholding.whole(withholding.still_sent(earlier))
-        if portion.was_refused and withheld:
-            withholding.record(change, withheld, request.branch)
-            return Overflow(budget=portion.limit)
-        change.note(SUMMARY_REFUSED, branch=request.branch)
     failure = failure_of(problem)
     message = f"The summary for compaction failed, and the conversation is unchanged. {failure.message}"
     return Faulted(failure=Failure(code=failure.code, message=message))
 
 
-def _summary_request(run: RunRecord, snapshot: Snapshot, portion: Portion) -> ModelRequest:
+def _summary_request(run: RunRecord, snapshot: Snapshot, portion: Portion, turns: Sequence[Turn]) -> ModelRequest:
     instructions = snapshot.phases["compact"].resource.content
-    text = prompts.paragraphs(prompts.element("transcript", portion.transcript), instructions)
+    text = prompts.paragraphs(prompts.element("transcript", _transcript(turns, portion.room)), instructions)
     return ModelRequest(
         system="You summarise conversations.",
         tools=(),

@@ -10,7 +10,7 @@ from ..domain.values import as_text
 from ..providers import Turn
 from ..store.records import Records
 from ..tools import cut
-from .withholding import with_placeholders
+from .withholding import without
 
 CHARS_PER_TOKEN = 4
 IMAGE_TOKENS = 1500
@@ -40,15 +40,6 @@ class Shown(Turn):
         self.tokens = chars // CHARS_PER_TOKEN + images * IMAGE_TOKENS
 
 
-def _without(turns: list[Shown], withheld: dict[int, Withheld]) -> list[Shown]:
-    return [
-        Shown(with_placeholders(turn.message.model_copy(update={"context": ""}), what))
-        if (what := withheld.get(turn.message.seq))
-        else turn
-        for turn in turns
-    ]
-
-
 @dataclass
 class Thread:
     """The messages of one branch, after its latest summary."""
@@ -61,8 +52,13 @@ class Thread:
     has_cut: bool = False
     withheld: dict[int, Withheld] = field(default_factory=dict)
     """What its notes withhold. A branch's may name messages of the main conversation."""
+    refused_images: dict[str, dict[int, Withheld]] = field(default_factory=dict)
+    """What its notes withhold from one model only, by that model's origin."""
 
     def add(self, message: Message) -> None:
+        if message.withholds and message.origin:
+            self.refused_images.setdefault(message.origin, {}).update(message.withholds)
+            return
         if message.withholds:
             self._withhold(message.withholds)
             return
@@ -78,8 +74,8 @@ class Thread:
 
     def _withhold(self, withheld: dict[int, Withheld]) -> None:
         self.withheld |= withheld
-        self.turns = _without(self.turns, withheld)
-        self.summary = _without([self.summary], withheld)[0] if self.summary else None
+        self.turns = without(self.turns, withheld)
+        self.summary = without([self.summary], withheld)[0] if self.summary else None
         self.tokens = sum(turn.tokens for turn in (*self.turns, self.summary) if turn)
 
     def _place(self, message: Message) -> int:
@@ -102,6 +98,7 @@ class View:
     turns: list[Shown]
     tokens: int
     has_cut: bool
+    refused_images: dict[str, dict[int, Withheld]]
 
     def reported_size(self) -> int:
         """The server's own count for the latest reply, plus an estimate for what came after. Zero if there is none."""
@@ -130,8 +127,11 @@ class Conversations:
         threads = [] if isolated else [await self._thread(run, "")]
         threads += [await self._thread(run, branch)] if branch else []
         turns: list[Shown] = []
+        refused_images: dict[str, dict[int, Withheld]] = {}
         for thread in threads:
-            turns = _without(turns, thread.withheld)
+            for origin, refused in thread.refused_images.items():
+                refused_images.setdefault(origin, {}).update(refused)
+            turns = without(turns, thread.withheld)
             if thread.summary:
                 later = (
                     t for t in turns if t.message.kind != "summary" and t.message.seq > thread.summary.message.covers
@@ -139,7 +139,7 @@ class Conversations:
                 turns = [thread.summary, *later]
             turns += thread.turns
         tokens = threads[0].tokens if len(threads) == 1 else sum(turn.tokens for turn in turns)
-        return View(turns, tokens, any(thread.has_cut for thread in threads))
+        return View(turns, tokens, any(thread.has_cut for thread in threads), refused_images)
 
     async def _thread(self, run: RunRecord, branch: str) -> Thread:
         name = f"{run.id} {branch}" if branch else ""

@@ -5,39 +5,30 @@ import functools
 from typing import Any
 
 from ..domain.arguments import read_arguments
-from ..domain.boundaries import Failure, failed
+from ..domain.boundaries import Failure
 from ..domain.callables import call
-from ..domain.calls import ToolResult
 from ..domain.change import Change
 from ..domain.conclusion import MAX_MISFITS, conclude, correction, read_typed, schema_instruction
-from ..domain.errors import InvalidArgument
 from ..domain.hooks import PromptEvent
 from ..domain.messages import Message, Part, TextPart, ToolCallPart
-from ..domain.records import Strict, parse
-from ..domain.routing import bad_route
-from ..domain.runs import OpenCall, RunRecord
-from ..domain.steps import CallModel, CallPlan, Decision, Faulted, Halted, Overflow, PhaseEnd, Replied, Result, Value
+from ..domain.runs import RunRecord
+from ..domain.steps import CallModel, Faulted, Overflow, PhaseEnd, Replied, Result, Value
 from ..domain.values import clean, new_id
 from ..providers import ModelError, ModelRequest
 from ..resources import builtins
-from ..resources.snapshot import PhaseView, Snapshot
-from . import compaction, withholding
-from .asking import Problem, Wait, ask_models, failure_of, is_refusal
+from ..resources.snapshot import PhaseView
+from . import compaction, planning, withholding
+from .asking import Postponed, ask_models
 from .conversation import CHARS_PER_TOKEN, Shown, View
 from .ending import check_answer, close
-from .finishing import Answer, NoAnswer
+from .finishing import Answer, NoAnswer, Problem, failure_of, is_refusal
 from .repeats import WARNING, Repeats
 from .step import Step
 from .streaming import Exchange
+from .trials import Question
 from .workbench import Workbench, identity
 
-QUICK_SECONDS = 0.25
 MAX_COMPACTIONS = 5
-
-
-class _Route(Strict):
-    decision: list[Decision]
-    instruction: str | None = None
 
 
 async def call_model(step: Step, request: CallModel) -> Result:
@@ -63,19 +54,22 @@ async def call_model(step: Step, request: CallModel) -> Result:
         return await step.commit(lambda _: Overflow())
 
     exchange = Exchange(step, run)
-    answer = await ask_models(exchange, endpoints, sent, request.outage, request.aside or request.branch)
-    if isinstance(answer, Wait):
-        return await exchange.commit(answer.record)
+    question = Question(sent.turns, lambda turns: dataclasses.replace(sent, turns=turns), view.refused_images)
+    answer = await ask_models(exchange, endpoints, question, request.outage, request.aside or request.branch)
+    if isinstance(answer, Postponed):
+        return await exchange.commit(functools.partial(answer.record, exchange))
     if not isinstance(answer, Answer):
         return await exchange.commit(functools.partial(_record_problem, answer, request, view))
 
+    if snapshot.has_own_model(request.phase):
+        answer = answer.as_fallback()
     has_calls = any(isinstance(part, ToolCallPart) for part in answer.reply.content)
     # Extensions hear of a phase's end before the Run's, which takes a step of its own.
     concludes = request.last and not has_calls and not bench.extensions.loaded
     typed = await check_answer(bench, run, answer.text) if concludes else None
 
     def edit(change: Change) -> Result:
-        withholding.record(change, answer.withheld, request.branch)
+        withholding.record(change, answer.withheld, request.branch, answer.origin)
         if opening:
             fields = {"branch": opening.branch, "context": opening.context, "kind": opening.kind}
             change.say("user", opening.content, quiet=bool(request.aside), **fields)
@@ -84,9 +78,9 @@ async def call_model(step: Step, request: CallModel) -> Result:
             return _answer_aside(change, message, request)
         if has_calls:
             change.run.repeats[request.branch] = repeats.counts
-            if _is_looping(change.run, message, repeats, shown):
-                return _stop_loop(change, message)
-            return _plan_calls(change, message, request, snapshot, shown, bench)
+            if planning.is_looping(change.run, message, repeats, shown):
+                return planning.stop_loop(change, message)
+            return planning.plan_calls(change, message, request, snapshot, shown, bench)
         if change.run.steering and not request.branch:
             return Replied()
         if typed is None or change.run.ending:
@@ -100,8 +94,8 @@ def _record_problem(problem: Problem, request: CallModel, view: View, change: Ch
     overflows = isinstance(problem, ModelError) and problem.kind == "overflow"
     if overflows and request.compacted < MAX_COMPACTIONS and compaction.can_shrink(change.run, view):
         return Overflow(budget=view.tokens * 3 // 4)
-    remains = problem.remains if isinstance(problem, NoAnswer) else None
-    said = [_say(change, remains, request)] if remains else []
+    partial = problem.partial if isinstance(problem, NoAnswer) else None
+    said = [_say(change, partial, request)] if partial else []
     # A branch's or a code phase's own words may be the cause, and those end with it.
     if is_refusal(problem) and not request.branch and not request.aside:
         withholding.record(change, withholding.whole([*withholding.unanswered(view.turns), *said]), "")
@@ -173,25 +167,6 @@ def _say(change: Change, answer: Answer, request: CallModel, shown: PhaseView | 
     return change.say("assistant", [as_read(part) for part in reply.content], branch=branch, **fields)
 
 
-def _is_looping(run: RunRecord, message: Message, repeats: Repeats, shown: PhaseView) -> bool:
-    if not repeats.counts or max(repeats.counts.values()) < run.limits.max_repeats:
-        return False
-    tools = [shown.tools.get(call.name) for call in message.tool_calls]
-    only_reads = all(tool and tool.resource.read_only for tool in tools)
-    return not only_reads and repeats.of(message.tool_calls) >= run.limits.max_repeats
-
-
-def _stop_loop(change: Change, message: Message) -> Result:
-    names, limit = ", ".join({call.name[:64]: None for call in message.tool_calls}), change.run.limits.max_repeats
-    why = (
-        f"The model called {names} with the same arguments and got the same result {limit} times (limits.max_repeats)."
-    )
-    for open_call in change.declare(message):
-        change.refuse(open_call, f"Not run. {why}")
-    change.end(failed("limit_exceeded", why))
-    return Halted()
-
-
 def _answer_aside(change: Change, message: Message, request: CallModel) -> Result:
     if request.output_schema is None:
         return Value(value=message.text)
@@ -202,56 +177,3 @@ def _answer_aside(change: Change, message: Message, request: CallModel) -> Resul
         return Faulted(failure=Failure(code="execution_failed", message=f"The reply never fit output_type: {problem}."))
     change.note(correction(problem), branch=message.branch, quiet=True)
     return Replied()
-
-
-def _plan_calls(
-    change: Change, message: Message, request: CallModel, snapshot: Snapshot, shown: PhaseView, bench: Workbench
-) -> Result:
-    run, calls, end = change.run, list[CallPlan](), None
-    routes = snapshot.routable and not request.branch
-    for part, open_call in zip(message.tool_calls, change.declare(message), strict=True):
-        if part.invalid:
-            change.refuse(open_call, part.invalid)
-        elif part.name == "route" and routes:
-            end = _route(change, open_call, part, request, snapshot, end) or end
-        else:
-            calls.append(_plan(part, snapshot, shown, bench))
-    run.misfits = run.misfits + 1 if all(part.invalid for part in message.tool_calls) else 0
-    if run.misfits > MAX_MISFITS:
-        if message.stop == "length":
-            advice = "The model keeps making tool calls that the token limit cuts off. Raise model.max_tokens."
-            return Faulted(failure=Failure(code="limit_exceeded", message=advice))
-        advice = "The model keeps making tool calls that are cut off or are not JSON. Try raising model.max_tokens."
-        return Faulted(failure=Failure(code="execution_failed", message=advice))
-    if end and run.last_text == message.id:
-        end = end.model_copy(update={"message_id": message.id})
-    return Replied(calls=calls, end=end)
-
-
-def _route(
-    change: Change, call: OpenCall, part: ToolCallPart, request: CallModel, snapshot: Snapshot, earlier: PhaseEnd | None
-) -> PhaseEnd | None:
-    try:
-        route = parse(_Route, part.args, "route")
-        problem = bad_route(route.decision, snapshot.phases) if route.decision else "`decision` is empty."
-    except InvalidArgument as error:
-        problem = str(error)
-    if problem or earlier:
-        change.refuse(call, problem or "Call route once. For parallel phases, give it several decisions.")
-        return None
-    change.move_call(call, "running")
-    change.settle(call, ToolResult(content="Routed."))
-    only = route.decision[0].payload if len(route.decision) == 1 else None
-    return PhaseEnd(phase=request.phase, decisions=route.decision, instruction=route.instruction, payload=only)
-
-
-def _plan(part: ToolCallPart, snapshot: Snapshot, shown: PhaseView, bench: Workbench) -> CallPlan:
-    found = shown.tools.get(part.name)
-    if found is None:  # It is refused, or is the read that opens only skills and results.
-        return CallPlan(id=part.id, name=part.name[:64], local=True)
-    spec = found.resource
-    quick = spec.quick if spec.quick is not None else bench.slowest.get(spec.name, QUICK_SECONDS) < QUICK_SECONDS
-    # Asking for approval and starting a sub-agent are bookkeeping. An approved call comes back as a regular activity.
-    only_asks = spec.name in snapshot.delegates or snapshot.needs_approval(spec, delegates=False)
-    local = (quick or only_asks) and not spec.task_queue
-    return CallPlan(id=part.id, name=spec.name, read_only=spec.read_only, local=local, task_queue=spec.task_queue)

@@ -97,7 +97,8 @@ def record_end(change: Change, end: PhaseEnd | None) -> None:
     for call in list(run.calls.values()):
         change.abandon(call, "its phase ended")
     change.withdraw(list(run.interactions), "its phase ended")
-    run.code, run.instructions, run.repeats = {}, {}, {}
+    run.code, run.instructions = {}, {}
+    run.repeats = {branch: counts for branch, counts in run.repeats.items() if not branch}  # A loop may span phases.
     if end and end.message:
         change.say("assistant", [TextPart(text=end.message)])
 

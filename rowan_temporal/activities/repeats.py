@@ -1,10 +1,10 @@
 """Noticing a model that makes the same calls, and gets the same results, again and again."""
 
-import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..domain.messages import Message, ToolCallPart, ToolResultPart
+from ..domain.messages import Message, ToolCallPart, ToolResultPart, acts
 from ..domain.values import as_text, digest
 from ..providers import Turn
 
@@ -26,17 +26,25 @@ class Repeats:
 
     def after(self, turns: Sequence[Turn]) -> "Repeats":
         """With the turn at the end of this conversation counted."""
-        messages = (turn.message for turn in reversed(turns))
-        results = list(itertools.takewhile(lambda message: message.role == "tool", messages))
-        if not results or len(results) == len(turns):
-            was_summarised = bool(turns) and turns[-1].message.kind == "summary"
-            return Repeats(self.counts if was_summarised else {})
-        calls = turns[-1 - len(results)].message.tool_calls
-        turn = f"{_signature(calls)} {digest(sorted(map(_outcome, results)))[:12]}"
+        newest_first = (turn.message for turn in reversed(turns) if turn.message.kind != "phase")
+        results, before = list[Message](), next(newest_first, None)
+        while before and before.role == "tool":
+            results.append(before)
+            before = next(newest_first, None)
+        if not (results and before):
+            return Repeats(self.counts if before and before.kind == "summary" else {})
+
+        outcomes = {_result(message).tool_call_id: _outcome(message) for message in results}
+        turn = f"{_signature(before.tool_calls)} {digest(sorted(set(outcomes.values())))[:12]}"
+        alike = Counter(digest(call.name, call.args, outcomes.get(call.id)) for call in before.tool_calls)
+        times = max(alike.values(), default=1)
         if turn not in self.counts:
-            return Repeats(dict.fromkeys([*self.counts, turn][-LONGEST_CYCLE:], 1))
-        counts = {**self.counts, turn: self.counts[turn] + 1}
-        return Repeats(counts, needs_warning=counts[turn] == TELL_AFTER > max(self.counts.values()))
+            counts = dict.fromkeys([*self.counts][1 - LONGEST_CYCLE :], 1) | {turn: times}
+            return Repeats(counts, needs_warning=times >= TELL_AFTER)
+        if not acts(before.content):
+            return Repeats(self.counts)
+        counts = {**self.counts, turn: self.counts[turn] + times}
+        return Repeats(counts, needs_warning=counts[turn] >= TELL_AFTER > max(self.counts.values()))
 
     def of(self, calls: Sequence[ToolCallPart]) -> int:
         """How often these calls have given one result."""
@@ -48,9 +56,14 @@ def _signature(calls: Sequence[ToolCallPart]) -> str:
     return digest(sorted({digest(call.name, call.args) for call in calls}))[:12]
 
 
-def _outcome(message: Message) -> str:
+def _result(message: Message) -> ToolResultPart:
     result = message.content[0]
     assert isinstance(result, ToolResultPart)
+    return result
+
+
+def _outcome(message: Message) -> str:
+    result = _result(message)
     # A result that was cut names its own call.
     text = as_text(result.content).replace(result.tool_call_id, "")
     return digest(result.ok, text, [image.data for image in result.images])

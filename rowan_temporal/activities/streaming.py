@@ -64,6 +64,8 @@ class Exchange:
         self._silent, self._live = silent, step.bench.records.live
         self._deltas = Deltas(self._live, run, new_reply_id(step.key))
         self._abandoned = 0
+        self._unfinished: dict[str, Reply] = {}
+        """By origin, a cut reply whose rest an outage has held up. It is paid for, so it is not asked for again."""
 
     @property
     def message_id(self) -> str:
@@ -102,6 +104,28 @@ class Exchange:
         )
         self._live.emit(retry, self.run.version)
         self._deltas = Deltas(self._live, self.run, new_reply_id(self.step.key))
+
+    def keep_unfinished(self, origin: str, reply: Reply) -> None:
+        self._unfinished = {origin: reply}
+
+    def resume_unfinished(self, origin: str) -> list[Reply]:
+        reply = self._unfinished.pop(origin, None)
+        for part in reply.content if reply and not self._silent else ():
+            if isinstance(part, TextPart):
+                self._deltas.add("text", part.text)
+        return [reply] if reply else []
+
+    def store_unfinished(self, change: Change) -> str | None:
+        """Keep it through a wait, in a branch that no model reads. It returns the message's id."""
+        for origin, reply in self._unfinished.items():
+            fields: dict[str, Any] = {"id": self.message_id, "branch": self.message_id, "usage": reply.usage}
+            return change.say("assistant", reply.content, quiet=True, origin=origin, **fields).id
+        return None
+
+    async def load_unfinished(self, message_id: str) -> None:
+        message = await self.step.bench.records.messages.get(message_id)
+        if message.seq == self.run.seq:  # Else the conversation has moved on, as by steering.
+            self.keep_unfinished(message.origin or "", Reply(message.content, message.usage or Usage(), "length"))
 
     async def commit(self, edit: Callable[[Change], Result]) -> Result:
         """Store the step's result, along with what it spent."""

@@ -69,6 +69,8 @@ class Workbench:
         self.workspaces = Workspaces(self.records)
         self.models = Models()
         self.known_urls = KnownUrls(self.records.settings)
+        self.demoted_until: Lru[tuple[str, str | None], float] = Lru(1024)
+        """By a model's origin and key, the monotonic time until which its fallbacks are asked before it."""
         self.shutdown = Shutdown()
         self.tokens: set[str] = set()
         """Of the tool calls that are executing here."""

@@ -240,6 +240,7 @@ class Change:
     def apply_steering(self) -> None:
         for content in self.run.steering:
             self.run.task.append(self.say("user", content).id)
+            self.run.last_text = None
         self.run.steering = []
 
     # Tool calls
@@ -304,6 +305,8 @@ class Change:
     def _give_result(self, call: OpenCall, result: ToolResult, **fields: Any) -> Message:
         run = self.run
         del run.calls[call.id]
+        if call.name != "route":  # What was said before this outcome was known is no answer.
+            run.last_text = None
         if (run.parent or call.branch) and result.ok and call.entries and not call.read_only:
             run.effects[call.name] = self._hold_for(call, "took effect, in a sub-agent that never gave its result")
         part = ToolResultPart(tool_call_id=call.id, name=call.name, **vars(result))

@@ -110,7 +110,7 @@ class Message(Record):
     context: str = ""
     """What accompanies a user message on its way to the model."""
     origin: str | None = None
-    """The model and server that wrote it."""
+    """The model and server that wrote it. On a note that withholds images, the one that refused them."""
     usage: Usage | None = None
     stop: Literal["stop", "length", "refusal"] | None = None
     """How a model's reply ended: by itself, at a token limit, or refused or filtered."""

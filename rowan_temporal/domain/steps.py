@@ -126,7 +126,13 @@ class Outage(Record):
 
     attempts: int
     waited: float
-    """Seconds, on the workflow's timers."""
+    """Seconds, in attempts and on the workflow's timers."""
+    garbled: int = 0
+    """How many attempts in a row got a stream that was not valid."""
+    given_up: dict[int, Failure] = Field(default_factory=dict)
+    """By position, the models that are not worth asking again."""
+    unfinished: str | None = None
+    """The message that holds a cut reply, whose rest is still to be asked for."""
 
 
 class CallModel(InPhase):

@@ -81,6 +81,9 @@ class Snapshot:
         has_effect = not (spec.read_only or delegates)
         return spec.name.lower() in self._approve or (has_effect and EVERY_EFFECT in self._approve)
 
+    def has_own_model(self, phase_name: str) -> bool:
+        return self.model_for(phase_name, self.models[0]) is not self.models[0]
+
     def model_for(self, phase_name: str, model: ModelConfig) -> ModelConfig:
         """A phase's model keeps the Agent's server and key, unless it names another provider."""
         wanted = self.phases[phase_name].resource.model
@@ -88,7 +91,7 @@ class Snapshot:
             return model
         provider, _, model_id = wanted.partition("/")
         if model_id and provider != model.provider:
-            return ModelConfig(provider=provider, id=model_id)
+            return ModelConfig(provider=provider, id=model_id, retry_for=model.retry_for, max_retries=model.max_retries)
         return model.model_copy(update={"id": model_id or wanted})
 
     def _candidates(self, kind: str) -> dict[str, Any]:

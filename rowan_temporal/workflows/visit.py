@@ -53,6 +53,8 @@ class Stage:
     """The code phases on the stack."""
     ran_code: bool = False
     """Replaying this history needs the code of a phase that has since ended or suspended, and may be edited."""
+    probing: dict[str | None, object] = field(default_factory=dict)
+    """By model, the one call that goes on trying it in an outage. More would only fill the history."""
     _pausing: bool = False
 
     def should_pause(self) -> bool:
@@ -95,10 +97,21 @@ class Visit:
 
     async def _outlast_outage(self, request: CallModel | Compact, summary: str, *, local: bool) -> Result:
         """A step that calls a model, taken again for as long as it finds none available. The wait holds no worker."""
-        while isinstance(result := await self.step(request, summary, local=local), Unavailable):
-            await workflow.sleep(result.seconds, summary="wait for the model")
-            request = request.model_copy(update={"outage": result.outage})
-        return result
+        phase = self.stage.plan.phases.get(request.phase)
+        model, probing, this_call = phase.model if phase else None, self.stage.probing, object()
+        try:
+            while isinstance(result := await self.step(request, summary, local=local), Unavailable):
+                await workflow.sleep(result.seconds, summary="wait for the model")
+                waited = result.outage.waited
+                if probing.setdefault(model, this_call) is not this_call:
+                    since = workflow.time()
+                    await workflow.wait_condition(lambda: model not in probing)
+                    waited += workflow.time() - since
+                request = request.model_copy(update={"outage": result.outage.model_copy(update={"waited": waited})})
+            return result
+        finally:
+            if probing.get(model) is this_call:
+                del probing[model]
 
     async def model(self, **fields: Any) -> Result:
         """One reply, after as much compaction as it takes."""

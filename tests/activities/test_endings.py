@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rowan_temporal import Phase, PhaseFailed, ToolError, tool
-from rowan_temporal.testing import Call, HttpError, Raw, Stop, Thinking
+from rowan_temporal.testing import Call, HttpError, Raw, ScriptedModel, Stop, Thinking
 from tests.support import ask, events_of, every_protocol, make_agent, on_one_store
 
 pytestmark = on_one_store
@@ -158,3 +158,49 @@ async def test_a_limit_on_a_cost_that_cannot_be_known_fails_the_run_before_any_t
     model.add(Call("refund"))
     run, boundary = await ask(runtime, await make_agent(runtime, model, tools=[refund], limits={"max_cost": 1}))
     assert "max_cost cannot be kept" in boundary.failure.message and (await run.snapshot()).tool_call_count == 0
+
+
+async def test_text_from_before_a_code_phases_call_is_not_the_answer_either(runtime, model):
+    async def pay(ctx):
+        await ctx.call_tool("refund")
+
+    model.add([PROMISE, route("pay")], "It is done.")
+    agent = await make_agent(runtime, model, tools=[refund], phases=[Phase(name="pay", run=pay)])
+    assert (await ask(runtime, agent))[1].outcome.message == "It is done."
+
+
+async def test_text_from_before_a_branchs_call_is_not_the_answer_either(runtime):
+    def respond(request):
+        if "final answer" in request.last:
+            return "It failed."
+        if "Card expired." in request.last:
+            return route("stop")
+        return "Card expired." if "expired" in request.last else Call("refund")
+
+    with ScriptedModel([PROMISE, route("side", "side")], respond=respond) as model:
+        agent = await make_agent(runtime, model, tools=[refund], phases=[{"name": "side"}])
+        assert (await ask(runtime, agent))[1].outcome.message == "It failed."
+
+
+async def test_a_model_that_begins_afresh_is_not_joined_to_itself(runtime, model):
+    answer = "The refund of order 42 went through on Monday, and a receipt is on its way."
+    model.add([answer[:50], CUT], answer)
+    assert (await ask(runtime, await make_agent(runtime, model)))[1].outcome.message == answer
+
+
+async def test_a_summary_gets_more_room_when_thinking_has_used_it_up(runtime, model):
+    model.add("Much talk. " * 50, [Thinking("Hmm."), CUT], "A summary.")
+    agent = await make_agent(runtime, model.config(context_window=4096, max_tokens=2000))
+    await ask(runtime, agent)
+    assert (await (await runtime.compact(agent)).wait()).type == "completed"
+    assert [json.loads(request.raw)["max_tokens"] for request in model.requests[1:]] == [512, 2000]
+
+
+async def test_a_route_with_a_number_that_would_be_rounded_goes_back_to_the_model(runtime, model):
+    async def pay(ctx):
+        return ctx.payload["amount"]
+
+    for amount in ("1.000000000000000001", '"1.000000000000000001"'):
+        model.add(Call.raw("route", f'{{"decision": [{{"phase": "pay", "payload": {{"amount": {amount}}}}}]}}'))
+    agent = await make_agent(runtime, model, phases=[Phase(name="pay", run=pay)])
+    assert (await ask(runtime, agent))[1].outcome.message == "1.000000000000000001"

@@ -4,11 +4,12 @@ import itertools
 
 import pytest
 
-from rowan_temporal import tool
+from rowan_temporal import Phase, tool
 from rowan_temporal.testing import Call, ScriptedModel
 from tests.support import ask, make_agent, on_one_store
 
 pytestmark = on_one_store
+AGAIN = Call("route", decision=[{"phase": "again"}])
 
 
 async def loop(runtime, calls, result=lambda n: "the same", *, steps=30, limits=None, **options):
@@ -20,9 +21,8 @@ async def loop(runtime, calls, result=lambda n: "the same", *, steps=30, limits=
         return result(len(ran))
 
     with ScriptedModel(respond=lambda request: next(replies) if len(ran) < steps else "done") as model:
-        _, boundary = await ask(
-            runtime, await make_agent(runtime, model, tools=[tool(work, **options)], limits=limits or {})
-        )
+        resources = {"tools": [tool(work, **options)], "phases": [Phase(name="again")]}
+        _, boundary = await ask(runtime, await make_agent(runtime, model, **resources, limits=limits or {}))
     return boundary, len(ran), [n for n, request in enumerate(model.requests) if "same result" in request.last]
 
 
@@ -38,8 +38,11 @@ async def test_it_is_told_after_three_and_stopped_at_twenty(runtime):
         ([Call("work", n=1), Call("work", n=2)], lambda n: "the same", 8),
         ([[Call("work", n=1), Call("work", n=2)], [Call("work", n=2), Call("work", n=1)]], lambda n: "the same", 8),
         ([Call("work")], lambda n: "line\n" * 20_000, 4),
+        ([[Call("work")] * 3], lambda n: "the same", 6),
+        ([[Call("work"), AGAIN]], lambda n: "the same", 4),
+        ([Call("work"), AGAIN], lambda n: "the same", 4),
     ],
-    ids=["taking turns", "several at once", "a result that is cut"],
+    ids=["taking turns", "several at once", "a result that is cut", "the same at once", "with a route", "via a route"],
 )
 async def test_other_loops_are_stopped_too(runtime, calls, result, executions):
     boundary, ran, _ = await loop(runtime, calls, result, limits={"max_repeats": 4})

@@ -1,5 +1,6 @@
 """A provider's bad hour loses no Run: it is waited out, or another model answers."""
 
+import asyncio
 from datetime import UTC, datetime
 
 import pytest
@@ -8,7 +9,7 @@ from temporalio.api.enums.v1 import EventType
 from rowan_temporal import InvalidArgument, Phase, tool
 from rowan_temporal.activities import asking
 from rowan_temporal.hosting.embedded import free_port
-from rowan_temporal.testing import Call, Drop, HttpError, ScriptedModel, Stop, Stream, Thinking
+from rowan_temporal.testing import Call, Drop, HttpError, Pause, Raw, ScriptedModel, Stop, Stream, Thinking
 from tests.durability.proxy import Proxy
 from tests.support import (
     MODEL_WAITS,
@@ -119,6 +120,37 @@ async def test_summaries_and_code_phases_wait_too(runtime, model):
     assert (await (await runtime.compact(agent)).wait()).type == "completed"
 
 
+@on_one_store
+async def test_a_garbled_stream_is_part_of_an_outage_unless_it_stays_so(runtime, model):
+    garbled = Raw(b'data: {"choices": [{"delta": {"content": "He\n\n')
+    model.add(*[DOWN] * 6, garbled, "hello", *[garbled] * 5)
+    agent = await make_agent(runtime, model)
+    assert [(await ask(runtime, agent))[1].type for _ in range(2)] == ["completed", "failed"]
+
+
+@on_one_store
+@pytest.mark.parametrize("failures", [1, 6])
+async def test_a_cut_reply_is_not_paid_for_again_after_an_outage(runtime, model, failures):
+    model.add(["Hel", Stop("length")], *[DOWN] * failures, "lo")
+    agent = await make_agent(runtime, model)
+    run, boundary = await ask(runtime, agent)
+    assert (boundary.outcome.message, (await run.snapshot()).step_count) == ("Hello", 2)
+    assert [message.text for message in await runtime.history(agent)][1:] == ["Hello"]
+
+
+@on_one_store
+async def test_of_many_calls_in_one_run_only_one_keeps_trying(runtime):
+    async def drafts(ctx):
+        return "".join(await asyncio.gather(*(ctx.model(f"Draft {n}.") for n in range(4))))
+
+    outage = iter([DOWN] * 26)
+    with ScriptedModel(respond=lambda request: next(outage, "x")) as model:
+        agent = await make_agent(runtime, model, phases=[Phase(name="d", run=drafts)], entry="d")
+        assert (await ask(runtime, agent))[1].outcome.message == "xxxx"
+    tries = sorted(sum(f"Draft {n}." in request.last for request in model.requests) for n in range(4))
+    assert max(tries[:3]) <= 6 < tries[3]
+
+
 # Falling back
 
 
@@ -152,7 +184,11 @@ async def test_a_later_model_answers_without_any_wait(runtime, model, trouble):
 
 
 @on_one_store
-@pytest.mark.parametrize("trouble", [DOWN, HttpError(401), [Stop("refusal")]], ids=["outage", "key", "refusal"])
+@pytest.mark.parametrize(
+    "trouble",
+    [DOWN, HttpError(401), [Stop("refusal")], HttpError(413), ["And", Stop("length")]],
+    ids=["outage", "key", "refusal", "overflow", "cut"],
+)
 async def test_when_the_later_model_is_no_help_the_first_is_waited_for(runtime, model, trouble):
     model.add(*[DOWN] * 6, "hello")
     with ScriptedModel(respond=lambda request: trouble) as spare:
@@ -175,3 +211,22 @@ async def test_a_wrong_setting_is_not_hidden_by_a_later_model_and_all_refusals_a
 async def test_a_bad_list_of_models_is_refused_by_position(runtime, models, problem):
     with pytest.raises(InvalidArgument, match=problem):
         await runtime.create_agent({"model": models})
+
+
+@on_one_store
+@pytest.mark.parametrize("trouble", [LATER, Stream(Pause(1.0), "late")], ids=["limit", "silence"])
+async def test_a_model_that_hangs_or_wants_a_rest_is_not_tried_first_at_every_step(runtime, model, trouble):
+    model.add(Call("work", n=1), "done")
+    with ScriptedModel(trouble) as own:
+        work = tool(name="work")(lambda n: n)
+        agent = await make_agent(runtime, [own.config(timeout=0.5), model.config()], tools=[work])
+        assert (await ask(runtime, agent))[1].outcome.message == "done"
+    assert len(own.requests) == 1
+
+
+@on_one_store
+async def test_a_model_that_refused_is_not_asked_again_after_each_wait(runtime, model):
+    model.add(*[DOWN] * 7, "hello")
+    with ScriptedModel(["No.", Stop("refusal")]) as own:
+        run, boundary = await ask(runtime, await make_agent(runtime, [own.config(), model.config()]))
+    assert (boundary.outcome.message, (await run.snapshot()).step_count) == ("hello", 2)

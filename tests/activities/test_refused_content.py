@@ -9,6 +9,7 @@ from tests.support import ask, every_protocol, make_agent, on_one_store
 GOOD, BAD = ImagePart(data="R29vZA=="), ImagePart(data="QmFkQmFk")
 FILTER = HttpError(400, {"error": {"code": "content_filter", "message": "The prompt triggered the content policy."}})
 OBSCURE = HttpError(400, {"error": {"message": "E1042"}})
+FIREWALL = HttpError(403, "<html>Sorry, you have been blocked</html>")
 
 
 def refusing(poison, refusal, otherwise=lambda request: "fine"):
@@ -54,6 +55,29 @@ async def test_old_images_give_way_when_the_agent_moves_to_a_model_without_sight
         assert (await ask(runtime, agent))[1].type == "completed"
     assert "a cat" in blind.requests[-1].text
 
+    model.add("still a cat")
+    await runtime.update_agent_config(agent, {"model": model.config()})
+    await ask(runtime, agent)
+    assert GOOD.data.encode() in model.requests[-1].raw
+
+
+@on_one_store
+@pytest.mark.parametrize(("poison", "content"), [(BAD.data, ["see", BAD]), ("forbidden", "forbidden")])
+async def test_content_that_crashes_the_server_fails_only_its_own_run(runtime, poison, content):
+    with refusing(poison, HttpError(500)) as model:
+        agent = await make_agent(runtime, model.config(max_retries=0))
+        endings = [(await ask(runtime, agent, text))[1].type for text in ("my name is Ada", content, "hello")]
+    assert endings == ["completed", "failed", "completed"] and "my name is Ada" in model.requests[-1].text
+
+
+@on_one_store
+async def test_a_refusal_that_passes_costs_the_conversation_nothing(runtime, model):
+    model.add("hello", *[OBSCURE] * 3, "without", "with", "later")
+    agent = await make_agent(runtime, model)
+    endings = [(await ask(runtime, agent, text))[1] for text in ("my name is Ada", "one", "two", "three")]
+    assert [ending.outcome.message for ending in endings[2:]] == ["with", "later"]
+    assert "left out" not in model.requests[-1].text
+
 
 @on_one_store
 @every_protocol
@@ -69,7 +93,9 @@ async def test_a_message_that_a_filter_blocks_fails_only_its_own_run(runtime, pr
 
 
 @on_one_store
-@pytest.mark.parametrize("refusal", [FILTER, OBSCURE], ids=["filtered", "rejected"])
+@pytest.mark.parametrize(
+    "refusal", [FILTER, OBSCURE, [Stop("refusal")], FIREWALL], ids=["filtered", "rejected", "stream", "firewall"]
+)
 @pytest.mark.parametrize("where", ["result", "arguments", "an old message"])
 async def test_wherever_the_refused_text_is_the_next_run_works(runtime, refusal, where):
     strict = []
@@ -105,13 +131,15 @@ async def test_a_wrong_setting_costs_the_conversation_nothing(runtime):
 
 
 @on_one_store
-async def test_messages_whose_summary_is_refused_twice_give_way(runtime):
+@pytest.mark.parametrize("refusal", [FILTER, OBSCURE, [Stop("refusal")]], ids=["filtered", "rejected", "stream"])
+async def test_messages_whose_summary_is_refused_are_left_out_of_the_next_one(runtime, refusal):
     def respond(request):
-        summarises = request.system.startswith("You summarise")
-        return FILTER if summarises and "forbidden" in request.text else "fine"
+        return Call("fetch") if request.last == "fetch" else "fine"
 
-    with ScriptedModel(respond=respond) as model:
-        agent = await make_agent(runtime, model)
-        for text in ("forbidden " * 100, "hello"):
-            await ask(runtime, agent, text)
-        assert [(await (await runtime.compact(agent)).wait()).type for _ in range(2)] == ["failed", "completed"]
+    fetch = tool(name="fetch")(lambda: "forbidden " * 2000)
+    with refusing("forbidden", refusal, respond) as model:
+        agent = await make_agent(runtime, model.config(context_window=4096), tools=[fetch])
+        endings = [(await ask(runtime, agent, text))[1].type for text in ("my name is Ada", "fetch", "hello", "hello")]
+    assert endings == ["completed", "failed", "completed", "completed"]
+    summarised = [request.text for request in model.requests if request.system.startswith("You summarise")]
+    assert any("my name is Ada" in text and "The call succeeded" in text for text in summarised)

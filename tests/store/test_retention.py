@@ -26,7 +26,13 @@ async def test_a_fork_has_the_conversation_through_a_message_and_goes_its_own_wa
     fork = await runtime.fork_agent(agent, at=history[1].id, idempotency_key="k")
     assert await runtime.fork_agent(agent, at=history[1].id, idempotency_key="k") == fork
     await ask(runtime, fork, "instead")
-    assert [message.role for message in model.requests[-1].messages] == ["user", "assistant", "tool", "user"]
+    assert [message.role for message in model.requests[-1].messages] == [
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+        "user",
+    ]
     assert await runtime.history(agent) == history
     with pytest.raises(InvalidArgument):
         await runtime.fork_agent(agent, at="msg_unknown")
