@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
+from ..domain.conclusion import read_typed
 from ..domain.messages import ImagePart, Message, Part, TextPart, ThinkingPart, ToolResultPart
 from ..domain.resources import ToolSpec
 from ..domain.schemas import misfit
@@ -126,7 +128,7 @@ class _Trial:
             _, message = await self._ask([_user("What colour is this image? Answer in one word.", _RED_SQUARE)])
         except ModelError as error:
             return Check("image", "note" if error.kind == "rejected" else "fail", _explain(error, fix))
-        if "red" not in message.text.lower():
+        if not re.search(r"\bred\b", message.text, re.IGNORECASE):
             return Check("image", "note", f"It took a red square, but said {_quoted(message)}. {fix}")
         return Check("image", "ok", "It saw a red square.")
 
@@ -206,19 +208,15 @@ def _explain(error: ModelError, fix: str) -> str:
 
 def _unfinished(reply: Reply, message: Message) -> str | None:
     if reply.stop == "refusal":
-        return f"It refused ({reply.reason}). {_FIXES['filtered']}"
+        return f"It refused ({reply.reason or _quoted(message)}). {_FIXES['filtered']}"
     if reply.stop == "length":
         return "Its reply reached the token limit. Raise --max-tokens, or lower --thinking."
     return None if message.text.strip() else "Its reply was empty. Check --protocol, and the server's chat template."
 
 
 def _not_typed(message: Message) -> str | None:
-    try:
-        value = json.loads(message.text.strip().removeprefix("```json").strip("`"))
-    except (ValueError, RecursionError):
-        return f"Its answer is not JSON: {_quoted(message)}."
-    problem = misfit(_CAPITAL, value)
-    return problem and f"Its answer does not fit the schema ({problem})."
+    problem = read_typed(message.text, _CAPITAL).problem
+    return problem and f"Its answer {_quoted(message)} cannot be used: {problem}."
 
 
 def _quoted(message: Message) -> str:

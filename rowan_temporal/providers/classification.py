@@ -34,7 +34,8 @@ _CONTENT = _any_of(
 _OVERFLOW = _any_of(
     r"context_length_exceeded|exceed_context_size|context_window_exceeded|request_too_large",
     r"(prompt|input) (is )?too long|maximum (context|prompt|model) length|too large for model",
-    r"exceed\w* (\w+ ){0,4}context|context (length|window|size) (\w+ ){0,3}exceed|greater than the context length",
+    r"exceed\w* (\w+ ){0,4}context(?! deadline| cancel)",
+    r"context (length|window|size) (\w+ ){0,3}exceed|greater than the context length",
     r"input token count.{0,40}exceeds|reduce the length of the messages|exceeded model token limit",
     r"prompt token count of \d+ exceeds|range of input length|`inputs` tokens \+",
 )
@@ -59,6 +60,11 @@ _MODEL = _any_of(
 )
 _INVALID = _any_of(r"invalid_(request|prompt|base64)|bad_?request")
 _TEMPLATE = _any_of(r"roles must alternate|jinja|raise_exception|(unexpected|expected last) role")
+_OUTAGE = _any_of(
+    r"overload|unavailable|capacity|\bbusy|timed?.?out|deadline|temporar|try again|retry|loading",
+    r"(server|api|provider|returned).error|internal|upstream|gateway|connection",
+)
+_PAGE = _any_of(r"\A\s*<|<(!doctype|html|head|body)\b")
 
 
 @dataclass(frozen=True)
@@ -71,12 +77,16 @@ class _Complaint:
     """Its codes and its words, to search."""
     generation: str
     """What the model wrote, if that is what the server refused. It is no clue, as it could say anything."""
+    is_json: bool
+    claims_success: bool
+    """Whether it is the whole body of a response with a status such as 200."""
 
 
 def classify(error: ServerError, key_setting: str, model_id: str) -> ModelError:
     complaint = _read(error, model_id)
     kind, advice = _diagnose(complaint, error.headers.get("x-should-retry"), key_setting)
-    reason = f"HTTP {complaint.status}" if complaint.status else "an error in its stream"
+    where = "in place of a reply" if complaint.claims_success else "in its stream"
+    reason = f"HTTP {complaint.status}" if complaint.status else f"an error {where}"
     message = " ".join(filter(None, (f"The model server sent {reason}.", advice, f"It said: {complaint.said}")))
     said = f"{complaint.said}\nfailed_generation: {complaint.generation}" if complaint.generation else complaint.said
     wait = requested_wait(error.headers, as_text(error.body or "")[: 4 * _MAX_CLUE_CHARS])
@@ -93,11 +103,16 @@ def _read(error: ServerError, model_id: str) -> _Complaint:
     if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
         said += f" ({as_text(metadata['raw'])})"  # A router's own message only says that its upstream failed.
     codes = [fields.get(name) for name in ("code", "status_code", "type", "status")]
-    status = error.status or next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
-    clues = " ".join([*map(str, filter(None, codes)), said])[:_MAX_CLUE_CHARS]
+    claims_success = error.status is not None and error.status < 300
+    status = None if claims_success else error.status
+    status = status or next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
+    # A gateway's page, even one quoted by a router, speaks of images and policies whatever went wrong.
+    words = _PAGE.split(said[:_MAX_CLUE_CHARS], maxsplit=1)[0]
+    clues = " ".join([*map(str, filter(None, codes)), words])[:_MAX_CLUE_CHARS]
     # A model may be called "vision" or "llama3.2:image".
     clues = re.sub(rf"(?<![\w-]){re.escape(model_id)}(?![\w-])", "X", clues)
-    return _Complaint(status, said, clues, as_text(fields.get("failed_generation") or ""))
+    generation = as_text(fields.get("failed_generation") or "")
+    return _Complaint(status, said, clues, generation, isinstance(body, dict), claims_success)
 
 
 def _diagnose(complaint: _Complaint, should_retry: str | None, key_setting: str) -> tuple[Kind, str]:
@@ -106,6 +121,8 @@ def _diagnose(complaint: _Complaint, should_retry: str | None, key_setting: str)
     too_long = "The conversation does not fit; check model.context_window."
     wrong_key = f"Put a valid key that may use this model in {key_setting}."
 
+    if status and status > 501 and should_retry != "false":  # Even if it is the filter or the image service.
+        return ("overflow", too_long) if complaint.is_json and _OVERFLOW.search(clues) else ("transient", "")
     if _BAD_CALL.search(clues):
         return "bad_call", "It refused the model's own tool call."
     if status == 402 or _QUOTA.search(clues):
@@ -116,8 +133,6 @@ def _diagnose(complaint: _Complaint, should_retry: str | None, key_setting: str)
         if _NEVER_FITS.search(clues):  # One request is more than a whole minute's allowance, so no wait would help.
             return "overflow", "The request is larger than the account's rate limit; lower model.context_window."
         return "rejected" if should_retry == "false" else "transient", ""
-    if status in (503, 504, 529) and should_retry != "false":  # Even if it is the filter or the image service.
-        return "transient", ""
     if _FILTER.search(clues):
         return "filtered", "Its content filter refused the request."
     if _asks_for_too_much_output(clues):
@@ -139,7 +154,11 @@ def _diagnose(complaint: _Complaint, should_retry: str | None, key_setting: str)
     if _TEMPLATE.search(clues):  # llama.cpp reports its chat template's refusal as a 500.
         return "rejected", ""
     if status is None:
-        return "rejected" if _INVALID.search(clues) else "transient", ""
+        if _INVALID.search(clues):
+            return "rejected", ""
+        if complaint.claims_success and not _OUTAGE.search(clues):  # LM Studio answers so for a path that it lacks.
+            return "config", "Check model.base_url and model.protocol."
+        return "transient", ""
     return "transient" if status in (408, 409, 425, 498) or status >= 500 else "rejected", ""
 
 

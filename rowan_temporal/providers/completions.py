@@ -12,7 +12,7 @@ from .endpoints import Endpoint
 from .output_schemas import native_output
 from .replies import Block, OnDelta, Reader, Reply, argument_text, loads, tokens
 from .requests import ModelRequest, encode
-from .stops import read_stop
+from .stops import announces_call, read_stop
 
 _CALL_FIELDS = {"index", "id", "type", "function"}
 
@@ -109,6 +109,8 @@ def _user(parts: list[Part]) -> bytes:
 
 
 class CompletionsReader(Reader):
+    protocol = "openai-completions"
+
     def __init__(self, on_delta: OnDelta) -> None:
         super().__init__(on_delta)
         self._thinking: Block | None = None
@@ -141,7 +143,7 @@ class CompletionsReader(Reader):
         words = dict.fromkeys(filter(None, (choice.get("finish_reason"), choice.get("native_finish_reason"))))
         reason = ": ".join(words)
         stop = read_stop(reason, choice.get("error"))
-        if self.stop in (None, "stop"):
+        if self.stop is None or (self.stop == "stop" and (stop != "stop" or announces_call(reason))):
             verdicts = choice.get("content_filter_results") or {}  # Azure names the categories.
             categories = [
                 name for name in verdicts if isinstance(verdicts[name], dict) and verdicts[name].get("filtered")
@@ -209,7 +211,7 @@ class CompletionsReader(Reader):
             if not (name or arguments or id):
                 return
             block = self.open("call")
-            self._ids[block] = id
+            self._ids[block], block.place = id, index
             if index is not None:
                 self._by_index[index] = block
         self.rename(block, name)

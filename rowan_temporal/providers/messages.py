@@ -5,6 +5,7 @@ from typing import Any
 from ..domain.messages import ImagePart, Part, TextPart, ThinkingPart, ToolCallPart, ToolResultPart, Usage
 from ..domain.values import as_text
 from . import requests, tool_schemas
+from .call_ids import SERVER_ID
 from .conversation import conversation
 from .endpoints import Endpoint
 from .errors import ServerError
@@ -132,6 +133,8 @@ def _block(part: Part) -> dict[str, Any]:
 
 
 class MessagesReader(Reader):
+    protocol = "anthropic-messages"
+
     def __init__(self, on_delta: OnDelta) -> None:
         super().__init__(on_delta)
         self._open: dict[Any, Block] = {}
@@ -175,10 +178,11 @@ class MessagesReader(Reader):
                 raise ServerError(reason)
             details = delta.get("stop_details") or {}
             self.stop = read_stop(reason)
-            self.reason = ": ".join(filter(None, (details.get("category"), details.get("explanation")))) or reason
+            explanation = ": ".join(filter(None, (details.get("category"), details.get("explanation"))))
+            self.reason = explanation if explanation and self.stop == "refusal" else reason
 
     def _start(self, index: Any, fields: dict[str, Any]) -> None:
-        self._open.pop(index, None)
+        begun = self._open.pop(index, None)
         match fields.get("type"):
             case "text":
                 self.say(fields.get("text"))
@@ -189,7 +193,11 @@ class MessagesReader(Reader):
             case "redacted_thinking":
                 self.keep(self.open("thinking"), {"data": fields["data"]})
             case "tool_use":
-                block = self._open[index] = self.open("call")
+                if begun and not begun.pieces and begun.opaque == {SERVER_ID: fields.get("id")}:
+                    block = begun  # Its start was sent twice.
+                else:
+                    block = self.open("call")
+                self._open[index], block.place = block, None if fields.get("id") else index
                 self.rename(block, fields.get("name"))
                 self.identify(block, fields.get("id"))
                 if fields.get("input"):

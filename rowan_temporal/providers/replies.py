@@ -5,16 +5,17 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic_core import from_json
 
+from ..domain.config import Protocol
 from ..domain.messages import Part, TextPart, ThinkingPart, ToolCallPart, Usage
 from ..domain.numbers import loads_exact, marked_digits
 from ..domain.values import MAX_MESSAGE_BYTES, as_text, checked_json, clean, new_id
 from .call_ids import SERVER_ID
 from .errors import ModelError, ServerError
-from .stops import Stop
+from .stops import Stop, announces_call
 from .think_tags import ThinkTags
 
 MAX_CALLS = 128
@@ -36,7 +37,7 @@ class Reply:
     usage: Usage
     stop: Stop
     reason: str | None = None
-    """The provider's own word or explanation, if it refused or filtered the reply."""
+    """The provider's own word or explanation, if it refused or filtered the reply. The model's is its text."""
 
 
 @dataclass(eq=False, slots=True)
@@ -47,10 +48,14 @@ class Block:
     opaque: dict[str, Any] | None = None
     held: str = ""
     """The first half of a surrogate pair, whose second half may be in the next delta."""
+    place: Any = None
+    """A call's index in the stream, where that tells it from other calls."""
 
 
 class Reader(ABC):
     """Takes one stream's events, and makes its reply."""
+
+    protocol: ClassVar[Protocol]
 
     def __init__(self, on_delta: OnDelta) -> None:
         self.stop: Stop | None = None
@@ -61,15 +66,15 @@ class Reader(ABC):
         self.responded = False
         self.server = self.fingerprint = ""
         """What the response's header, and its events, say of the program that sent them."""
-        self.size = 0
+        self.size = self.events = 0
         self._on_delta = on_delta
         self._blocks: list[Block] = []
         self._text: Block | None = None
         self._tags = ThinkTags()
         self._tagged_thinking: Block | None = None
-        self._refusal: list[str] = []
+        self._refused = False
         self._calls = 0
-        self._events = 0
+        self._spoken: set[Protocol | None] = set()
         self._usage: dict[str, Any] = {}
 
     @abstractmethod
@@ -83,13 +88,15 @@ class Reader(ABC):
     def usage(self, reported: dict[str, Any]) -> Usage: ...
 
     def feed(self, name: str, data: str) -> None:
-        self._events += 1
-        if self._events > MAX_EVENTS:
+        self.events += 1
+        if self.events > MAX_EVENTS:
             raise ModelError("rejected", f"The reply passed the limit of {MAX_EVENTS:,} events. Set model.max_tokens.")
         if data.lstrip()[:1] == "{":
             event = loads(data)
             if name == "error" or event.get("error") or "error" in (event.get("type"), event.get("object")):
                 raise ServerError(event)
+            if not self.size:
+                self._spoken.add(_protocol_of(event, name))
             self.event(event, name)
         elif name == "error":
             raise ServerError(data)
@@ -129,7 +136,7 @@ class Reader(ABC):
     def refuse(self, text: str | None) -> None:
         """Take a delta of the explanation that a model gives in place of an answer."""
         self.say(text)
-        self._refusal.append(text or "")
+        self._refused = True
 
     def _write(self, channel: Channel, text: str | None) -> None:
         if not text:
@@ -177,18 +184,18 @@ class Reader(ABC):
             self.keep(block, {SERVER_ID: server_id})
 
     def reply(self, token_limit: int | None) -> Reply:
+        self._check_protocol()
         if self.stop is None:
             raise ModelError("transient", "The model's stream ended before its reply did.")
         last = self._blocks[-1] if self._blocks else None
         self._write(*self._tags.rest())
         usage = self.usage(self._usage).model_copy(update={"cost": _reported_cost(self._usage)})
-        stop, reason = self.stop, self.reason
-        written = tokens(self._usage, "completion_tokens") or tokens(self._usage, "output_tokens") or 0
-        if self._refusal:
-            stop, reason = "refusal", "".join(self._refusal).strip() or "refusal"
-        elif stop == "stop" and token_limit and written >= token_limit:
-            stop = "length"  # llama.cpp's Responses reports a reply that was cut off as completed.
+        stop = "refusal" if self._refused else self.stop
+        if stop == "stop" and not self._calls and announces_call(self.reason or ""):
+            said = f"The reply ended in order to call a tool ({self.reason}), but no call came."
+            raise ModelError("bad_call", f"The model server lost the model's tool call. {said}", said=said)
         content: list[Part] = []
+        calls: list[tuple[Block, ToolCallPart]] = []
         for block in self._blocks:
             if block.held:
                 block.held = ""
@@ -198,12 +205,37 @@ class Reader(ABC):
             if block.kind == "call":
                 args, invalid = _arguments(text, stop, block is last)
                 name = block.name or "unnamed"
-                content.append(ToolCallPart(id=new_id("call"), name=name, args=args, invalid=invalid, opaque=opaque))
+                call = ToolCallPart(id=new_id("call"), name=name, args=args, invalid=invalid, opaque=opaque)
+                if not any(_is_repeat(block, call, *earlier) for earlier in calls):
+                    calls.append((block, call))
+                    content.append(call)
             elif block.kind == "thinking" and (text or opaque):
                 content.append(ThinkingPart(text=text, opaque=opaque))
             elif text:
                 content.append(TextPart(text=text))
-        return Reply(content, usage, stop, reason if stop == "refusal" else None)
+        return Reply(content, usage, stop, self.reason if self.stop == "refusal" else None)
+
+    def _check_protocol(self) -> None:
+        if not self.size and self.protocol not in self._spoken and (other := next(filter(None, self._spoken), None)):
+            advice = "Set model.protocol to that, or correct model.base_url."
+            raise ModelError("config", f"The server does not answer in {self.protocol}, but in {other}. {advice}")
+
+
+def _protocol_of(event: dict[str, Any], name: str) -> Protocol | None:
+    kind = str(event.get("type") or name)
+    if kind.startswith("response."):
+        return "openai-responses"
+    if kind.startswith(("message_", "content_block_")):
+        return "anthropic-messages"
+    return "openai-completions" if event.get("choices") else None
+
+
+def _is_repeat(block: Block, call: ToolCallPart, earlier_block: Block, earlier: ToolCallPart) -> bool:
+    """Gateways send a call again, whole or chunk by chunk. Equal calls are two only if the server tells them apart."""
+    ids = [(each.opaque or {}).get(SERVER_ID) for each in (block, earlier_block)]
+    if any(None not in pair and pair[0] != pair[1] for pair in (ids, [block.place, earlier_block.place])):
+        return False
+    return (call.name, call.args, call.invalid) == (earlier.name, earlier.args, earlier.invalid)
 
 
 _FIGURES = {

@@ -1,6 +1,6 @@
 """OpenAI's Responses, with nothing stored on the server."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..domain.messages import ImagePart, Part, TextPart, ThinkingPart, ToolCallPart, ToolResultPart, Usage
@@ -10,7 +10,7 @@ from .conversation import conversation
 from .endpoints import Endpoint
 from .errors import ServerError
 from .output_schemas import native_output
-from .replies import Block, OnDelta, Reader, argument_text, tokens
+from .replies import Block, OnDelta, Reader, Reply, argument_text, tokens
 from .requests import ModelRequest, encode
 from .stops import read_stop
 
@@ -65,19 +65,25 @@ def _items(role: str, parts: list[Part], endpoint: Endpoint) -> bytes:
     phase: dict[str, Any] = {}
     for part in requests.without_last_thoughts(parts):
         match part:
+            case ThinkingPart(opaque={"phase": label}) if part.text:
+                items.append(_said(part.text) | {"phase": label})
             case ThinkingPart(opaque={"phase": label}):
                 phase = {"phase": label}
             case ThinkingPart(opaque=dict(item)) if item.get("encrypted_content") or item.get("content"):
                 # With an id, the server looks for an item that it never stored, or demands the next item's id too.
                 items.append({name: value for name, value in item.items() if name not in ("id", "status")})
             case TextPart():
-                content = [{"type": "output_text", "text": part.text, "annotations": []}]
-                items.append({"type": "message", "role": "assistant", "content": content, **phase})
+                items.append(_said(part.text) | phase)
                 phase = {}
             case ToolCallPart():
                 call = {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": dumps(part.args)}
                 items.append(call | (part.opaque or {}))
     return encode(*items)
+
+
+def _said(text: str) -> dict[str, Any]:
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"type": "message", "role": "assistant", "content": content}
 
 
 def _content(parts: list[Part]) -> list[dict[str, Any]]:
@@ -97,6 +103,14 @@ class _Item:
     done: bool = False
 
 
+@dataclass(eq=False, slots=True)
+class _Commentary:
+    """A message that is held back: it is text if it leads to a call, and else thinking, since it is no answer."""
+
+    text: Block
+    pieces: list[str] = field(default_factory=list)
+
+
 _DELTAS = {
     "response.output_text.delta": "message",
     "response.refusal.delta": "message",
@@ -108,10 +122,15 @@ _DELTAS = {
 
 
 class ResponsesReader(Reader):
+    protocol = "openai-responses"
+
     def __init__(self, on_delta: OnDelta) -> None:
         super().__init__(on_delta)
         self._items: dict[str, list[_Item]] = {"message": [], "function_call": [], "reasoning": []}
         self._named: dict[tuple[str, Any], _Item] = {}
+        self._commentary: dict[_Item, _Commentary] = {}
+        self._written: int | None = None
+        """The length of a reply whose server has no way of saying that it was cut off."""
 
     def whole(self, body: dict[str, Any]) -> None:
         if "output" in body:
@@ -126,7 +145,7 @@ class ResponsesReader(Reader):
                 if name == "response.refusal.delta":
                     self.refuse(delta)
                 elif kind == "message":
-                    self.say(delta)
+                    self._say(item, delta)
                 else:
                     self.add(item.block, delta)
         elif name in ("response.output_item.added", "response.output_item.done"):
@@ -142,6 +161,12 @@ class ResponsesReader(Reader):
             self.add(self._find("reasoning", event, {}).block, "\n\n")
         elif name in ("response.completed", "response.incomplete", "response.failed", "response.done"):
             self._complete(event.get("response") or {}, name.removeprefix("response."))
+
+    def reply(self, token_limit: int | None) -> Reply:
+        self._release_commentary(is_text=bool(self._items["function_call"]))
+        if self.stop == "stop" and token_limit and (self._written or 0) >= token_limit:
+            self.stop = "length"  # llama.cpp reports a reply that was cut off as completed.
+        return super().reply(token_limit)
 
     def usage(self, reported: dict[str, Any]) -> Usage:
         return Usage(
@@ -161,8 +186,14 @@ class ResponsesReader(Reader):
                     return self._named[name]
             if self._items[kind] and not self._items[kind][-1].done:
                 return self._items[kind][-1]
-        # A message's block holds only its phase, for which a text part has no room.
+        elif (begun := self._named.get((kind, fields.get("call_id")))) and not (begun.done or begun.block.pieces):
+            return begun  # The call's start was sent twice.
+        if kind == "function_call":
+            self._release_commentary(is_text=True)
+        # A message's block holds its phase, for which a text part has no room.
         item = _Item(self.open("call" if kind == "function_call" else "thinking"))
+        if not fields.get("call_id"):
+            item.block.place = next(iter(names), None)
         self._items[kind].append(item)
         self.grow(len(str(names)))
         self._named |= dict.fromkeys(names, item)
@@ -173,6 +204,8 @@ class ResponsesReader(Reader):
             self.rename(item.block, fields.get("name"))
             self.identify(item.block, fields.get("call_id"))
         elif fields["type"] == "message" and fields.get("phase"):
+            if fields["phase"] == "commentary" and not (item.block.opaque or item.streamed):
+                self._commentary[item] = _Commentary(self.open("text"))
             self.keep(item.block, {"phase": fields["phase"]})
 
     def _finish(self, item: _Item, fields: dict[str, Any]) -> None:
@@ -192,7 +225,22 @@ class ResponsesReader(Reader):
                 if part.get("type") == "refusal":
                     self.refuse(part.get("refusal") or part.get("text"))
                 else:
-                    self.say(part.get("text"))
+                    self._say(item, part.get("text"))
+
+    def _say(self, item: _Item, text: str | None) -> None:
+        if item not in self._commentary:
+            self._release_commentary(is_text=False)
+            self.say(text)
+        elif text:
+            self.grow(len(text))
+            self._commentary[item].pieces.append(text)
+
+    def _release_commentary(self, *, is_text: bool) -> None:
+        for item, commentary in self._commentary.items():
+            text = "".join(commentary.pieces)
+            self.size -= len(text)
+            self.add(commentary.text if is_text else item.block, text)
+        self._commentary.clear()
 
     def _set_arguments(self, block: Block, arguments: Any) -> None:
         if (text := argument_text(arguments)) and text != (streamed := "".join(block.pieces)):
@@ -216,6 +264,8 @@ class ResponsesReader(Reader):
                 elif encrypted and not kept.get("encrypted_content") and kept.get("id") == fields.get("id"):
                     self.keep(item.block, {"encrypted_content": encrypted})
         self.count(response.get("usage"))
+        if "incomplete_details" not in response:
+            self._written = tokens(response, "usage", "output_tokens")
         self.reason = (response.get("incomplete_details") or {}).get("reason")
         if self.reason and read_stop(self.reason) == "refusal":
             self.stop = "refusal"

@@ -18,7 +18,11 @@ _LENGTH = {
     "pause_turn",  # The server stopped a long turn, and the model goes on if it is asked again.
 }
 _INVALID = {"other", "repetition", "schema_enforcement_failed", "malformed_response", "malformed_model_output"}
-_BROKEN = {"error", "insufficient_system_resource", "network_error", "abort"}
+_BROKEN = {
+    *("error", "failed", "server_error", "engine_error", "insufficient_system_resource", "network_error"),
+    *("abort", "aborted", "cancelled", "canceled", "interrupted", "timeout", "timed_out", "time_limit"),
+}
+_CALLING = {"tool_calls", "tool_call", "tool_use", "function_call"}
 
 
 def read_stop(reason: str, error: Any = None) -> Stop:
@@ -26,7 +30,7 @@ def read_stop(reason: str, error: Any = None) -> Stop:
 
     It raises if they say that the reply is void. `error` is what the server sent beside them.
     """
-    words = set(re.findall(r"\w+", reason.lower()))
+    words = _words(reason)
     if words & _BAD_CALL:
         said = f"The tool call was not valid ({reason})."
         raise ModelError("bad_call", f"The model server refused the model's own tool call. {said}", said=said)
@@ -39,3 +43,12 @@ def read_stop(reason: str, error: Any = None) -> Stop:
     if words & _BROKEN:
         raise ServerError(error or f"finish_reason: {reason}")
     return "stop"
+
+
+def announces_call(reason: str) -> bool:
+    """Whether the server says that the model stopped in order to call a tool."""
+    return bool(_words(reason) & _CALLING)
+
+
+def _words(reason: str) -> set[str]:
+    return set(re.findall(r"\w+", reason.lower()))

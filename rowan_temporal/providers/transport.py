@@ -43,6 +43,15 @@ class _Body(httpx2.AsyncByteStream):
         self._stream = cast(httpx2.AsyncByteStream, response.stream)
         self._failed = not response.is_success
 
+    @classmethod
+    def install(cls, response: httpx2.Response) -> None:
+        response.stream = response.extensions["rowan.body"] = cls(response)
+
+    @staticmethod
+    def of(response: httpx2.Response) -> "_Body":
+        """It need not be `response.stream` any more, as Anthropic's SDK wraps that in a stream of its own."""
+        return cast(_Body, response.extensions["rowan.body"])
+
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size, idle, since = 0, 0, time.monotonic()
         async for chunk in self._stream:
@@ -64,7 +73,7 @@ class _Body(httpx2.AsyncByteStream):
 class _Http(Http):
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
         response = await super().send(request)
-        response.stream = _Body(response)  # Before the SDK reads an error's body.
+        _Body.install(response)  # Before the SDK reads an error's body.
         return response
 
 
@@ -110,7 +119,7 @@ class Transport:
             async with aclosing(await self._http.send(request)) as response:
                 if response.status_code in (429, 502, 503, 504):
                     raise ModelError("transient", f"The model server sent HTTP {response.status_code}.")
-                cast(_Body, response.stream).patience = patience
+                _Body.of(response).patience = patience
                 return _document(await _read_bytes(response)) if response.is_success else None
 
     @contextmanager
@@ -163,13 +172,15 @@ def _failure(error: BaseException, endpoint: Endpoint) -> ModelError:
 
 
 async def _read(response: httpx2.Response, reader: Reader, timeout: float) -> None:
-    body = cast(_Body, response.stream)
+    body = _Body.of(response)
     body.progress, body.patience = lambda: reader.size, IDLE_TIMEOUTS * timeout
     content_type = response.headers.get("content-type", "").lower()
     if "json" in content_type or "html" in content_type:
         await _read_whole(response, reader)
     else:
         await _read_events(response, body, reader)
+        if content_type and "event-stream" not in content_type and not reader.events:
+            raise _not_a_model()
 
 
 async def _read_events(response: httpx2.Response, body: _Body, reader: Reader) -> None:
@@ -213,14 +224,14 @@ async def _read_whole(response: httpx2.Response, reader: Reader) -> None:
     document = _document(await _read_bytes(response))
     if isinstance(document, dict):
         if document.get("error"):
-            raise ServerError(document)
+            raise ServerError(document, response.status_code, response.headers)
         reader.whole(document)
     elif isinstance(document, str) and document.startswith(("data:", "event:")):  # A stream under the wrong label.
         headers = {"content-type": "text/event-stream; charset=utf-8"}
         for event in httpx2.EventSource(httpx2.Response(200, headers=headers, text=document, request=response.request)):
             reader.feed(event.event, event.data)
     if reader.stop is None:
-        raise ModelError("config", "The server's answer is not a model's. Check model.base_url and model.protocol.")
+        raise _not_a_model()
 
 
 def _document(content: bytes) -> Any:
@@ -229,6 +240,10 @@ def _document(content: bytes) -> Any:
         return loads(text)
     except (ValueError, RecursionError):
         return text
+
+
+def _not_a_model() -> ModelError:
+    return ModelError("config", "The server's answer is not a model's. Check model.base_url and model.protocol.")
 
 
 def _stalled() -> ModelError:

@@ -76,7 +76,7 @@ def _completions(items: Sequence[Content], stop: str | None, input_tokens: int, 
 
 
 def _responses(items: Sequence[Content], stop: str | None, input_tokens: int, output_tokens: int) -> Frames:
-    response = {"id": new_id("resp"), "object": "response", "model": "scripted"}
+    response = {"id": new_id("resp"), "object": "response", "model": "scripted", "incomplete_details": None}
     yield _event("response.created", response={**response, "status": "in_progress", "output": []})
     output: list[dict[str, Any]] = []
     for block in _blocks(items):

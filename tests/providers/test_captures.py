@@ -52,7 +52,7 @@ async def read(protocol, *chunks):
             yield chunk
 
     response = httpx2.Response(200, content=content(), request=REQUEST)
-    response.stream = transport._Body(response)
+    transport._Body.install(response)
     reader = _ADAPTERS[protocol][2](lambda *_: None)
     await transport._read(response, reader, 10)
     reply = reader.reply(None)

@@ -57,7 +57,7 @@ async def test_each_providers_word_for_an_ending_is_known(client):
         (CHAT, finish("content_filter: OTHER"), "refusal", "content_filter: OTHER"),
         (CHAT, finish("error", native_finish_reason="PROHIBITED_CONTENT"), "refusal", "error: PROHIBITED_CONTENT"),
         (CHAT, finish("content_filter", content_filter_results=verdicts), "refusal", "content_filter: violence"),
-        (CHAT, sse(chunk(refusal="I cannot "), chunk(refusal="help."), "[DONE]"), "refusal", "I cannot help."),
+        (CHAT, sse(chunk(refusal="I cannot "), chunk(refusal="help."), "[DONE]"), "refusal", None),
         (MESSAGES, stopped("refusal", stop_details=details), "refusal", "cyber: It could do harm."),
         (MESSAGES, stopped("pause_turn"), "length", None),
         (RESPONSES, incomplete("content_filter"), "refusal", "content_filter"),
@@ -73,9 +73,18 @@ async def test_an_ending_that_voids_the_reply_fails_the_attempt(client):
         (CHAT, finish("error", native_finish_reason="MALFORMED_FUNCTION_CALL"), "bad_call"),
         (CHAT, finish("stop", native_finish_reason="OTHER"), "malformed"),
         (MESSAGES, stopped("schema_enforcement_failed"), "malformed"),
+        (CHAT, finish("tool_calls"), "bad_call"),
+        (CHAT, sse(chunk("tool_calls", content="So"), chunk("stop")), "bad_call"),
+        (MESSAGES, stopped("tool_use"), "bad_call"),
+        (CHAT, finish("cancelled"), "transient"),
+        (MESSAGES, stopped("timeout"), "transient"),
     ]:
         failure = await client.fail(protocol, step)
         assert failure.kind == kind and failure.said and failure.responded, step
+
+
+async def test_a_reply_that_ends_of_itself_at_the_limit_is_whole(client, protocol):
+    assert (await client.ask(protocol, "word " * 50, max_tokens=20)).stop == "stop"
 
 
 async def test_a_refusals_reason_holds_no_key(client):

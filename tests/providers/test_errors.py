@@ -124,6 +124,21 @@ async def test_a_refused_image_is_never_a_wrong_setting_or_an_outage(client, pro
     assert (await client.fail(protocol, missing, id="acme/vision")).kind == "config"
 
 
+async def test_a_gateways_page_gives_no_clues(client):
+    page = '<html><link type="image/png" href="/f.png">Content policy. Invalid API key. Prompt is too long.</html>'
+    for status, kind in {500: "transient", 502: "transient", 400: "rejected", 403: "config", 413: "overflow"}.items():
+        for body in (page, error("Provider returned error", metadata={"raw": page})):
+            failure = await client.fail(CHAT, HttpError(status, body))
+            assert (failure.kind, failure.status) == (kind, status)
+
+
+async def test_a_gateways_status_is_an_outage_unless_its_json_says_overflow(client):
+    answers = [(502, "The image service is down."), (520, "content_filter failed"), (502, "Model not found")]
+    await assert_kind(client, CHAT, "transient", [*answers, (504, "Time exceeded with context deadline")])
+    await assert_kind(client, CHAT, "overflow", [(502, "prompt is too long"), (503, "prompt is too long")])
+    assert (await client.fail(CHAT, HttpError(502, "prompt is too long"))).kind == "transient"
+
+
 async def test_a_templates_refusal_is_not_an_outage(client, protocol):
     await assert_kind(client, protocol, "rejected", [(500, "Jinja Exception: Conversation roles must alternate")])
 

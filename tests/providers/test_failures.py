@@ -9,9 +9,22 @@ from email.utils import formatdate
 
 import pytest
 
-from rowan_temporal.providers import ModelRequest, replies
+from rowan_temporal.providers import ModelRequest, replies, transport
 from rowan_temporal.testing import Call, Drop, HttpError, Pause, Raw, Stream
-from tests.providers.helpers import CHAT, MESSAGES, RESPONSES, call_chunk, chunk, endpoint, events, serving, sse, text
+from rowan_temporal.testing.streams import frames
+from tests.providers.helpers import (
+    CHAT,
+    MESSAGES,
+    PROTOCOLS,
+    RESPONSES,
+    call_chunk,
+    chunk,
+    endpoint,
+    events,
+    serving,
+    sse,
+    text,
+)
 
 
 def error(message, **fields):
@@ -70,6 +83,9 @@ async def test_a_429_is_tried_once_and_says_how_long_to_wait(client, protocol):
         (HttpError(400, error("Model Not Exist")), "config", "model.id"),
         (HttpError(429, error("Check your plan.", code="insufficient_quota")), "config", "credit"),
         (HttpError(200, "<html>Welcome</html>", {"content-type": "text/html"}), "config", "model.base_url"),
+        (HttpError(200, "Ollama is running", {"content-type": "text/plain"}), "config", "model.base_url"),
+        (HttpError(200, {"error": "Unexpected endpoint or method. Returning 200 anyway"}), "config", "model.base_url"),
+        (HttpError(200, error("Overloaded", type="overloaded_error")), "transient", "Overloaded"),
         (HttpError(429, error("Too many tokens: reduce the length of the messages.")), "transient", "429"),
         (HttpError(529, "<html>Overloaded</html>"), "transient", "Overloaded"),
         (HttpError(500, headers={"x-should-retry": "false"}), "rejected", "500"),
@@ -95,6 +111,17 @@ async def test_overflow_is_known_in_each_servers_wording(client):
     ]:
         assert (await client.fail(CHAT, HttpError(400, error(said)))).kind == "overflow", said
     assert (await client.fail(CHAT, HttpError(413, ""))).kind == "overflow"
+
+
+async def test_another_protocols_stream_names_the_setting(client, protocol):
+    for other in set(PROTOCOLS) - {protocol}:
+        failure = await client.fail(protocol, Raw(b"".join(frames(other, ["Hello"], 1))))
+        assert failure.kind == "config" and f"but in {other}" in str(failure) and "model.protocol" in str(failure)
+
+
+async def test_a_reply_may_take_longer_than_a_connection_may(client, protocol, monkeypatch):
+    monkeypatch.setattr(transport, "CONNECT_TIMEOUT", 0.01)
+    assert text(await client.ask(protocol, Stream("a", Pause(0.05), "b", Pause(0.05), "c"))) == "abc"
 
 
 async def test_a_stream_that_stalls_times_out(client, protocol):
@@ -149,9 +176,9 @@ async def test_endless_tiny_deltas_are_cut_off(client, monkeypatch):
         assert "5,000 events" in str(await client.fail(CHAT, base_url=url))
 
 
-async def test_slow_keep_alives_hold_a_stream_open_but_not_for_ever(client):
+async def test_slow_keep_alives_hold_a_stream_open_but_not_for_ever(client, protocol):
     with serving(lambda: itertools.cycle([b": ping\n\n", Pause(0.01)])) as url:
-        assert "without adding" in str(await client.fail(CHAT, base_url=url, timeout=0.2))
+        assert "without adding" in str(await client.fail(protocol, base_url=url, timeout=0.2))
 
 
 async def test_an_endless_error_body_is_not_read_to_its_end(client, protocol):

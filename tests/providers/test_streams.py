@@ -57,6 +57,44 @@ async def test_calls_stay_apart_and_get_unique_ids_whatever_the_server_numbers_t
     assert len({call.id for call in client.sent.messages[1].calls}) == len({first.id, second.id}) == 2
 
 
+async def test_a_call_that_the_stream_repeats_is_one_call(client):
+    whole, args = call_chunk("read", '{"n":1}', index=0, id="a"), '{"n": 1}'
+    call = {"type": "function_call", "name": "read", "call_id": "a"}
+    added, done = item("added", **call), item("done", **call, arguments=args)
+    begin, rest = start(0, type="tool_use", name="read", id="a"), delta(0, partial_json=args)
+    for protocol, stream in [
+        (CHAT, [call_chunk("read", "", index=0, id="a"), call_chunk(None, args, index=0), whole, STOP]),
+        (CHAT, [whole, whole, STOP]),
+        (CHAT, [call_chunk("read", args, id="a"), whole, STOP]),
+        (CHAT, [*[call_chunk("read", args, index=0)] * 2, STOP]),
+        (RESPONSES, [added, done, added, done, COMPLETED]),
+        (RESPONSES, [added, added, done, done, COMPLETED]),
+        (RESPONSES, [done, {**COMPLETED, "response": {"output": [done["item"]] * 2}}]),
+        (MESSAGES, [begin, rest, begin, rest, stop("tool_use")]),
+        (MESSAGES, [begin, begin, rest, stop("tool_use")]),
+        (MESSAGES, [begin, rest, start(1, type="tool_use", name="read", id="a", input={"n": 1}), stop("tool_use")]),
+    ]:
+        assert [call.args for call in calls(await client.ask(protocol, sse(*stream)))] == [{"n": 1}], stream
+
+
+@pytest.mark.parametrize("marks", [[{"index": 0}, {"index": 1}], [{"index": 0, "id": "a"}, {"index": 0, "id": "b"}]])
+async def test_equal_calls_that_the_server_tells_apart_are_two_however_often_they_are_sent(client, marks):
+    pieces = [call_chunk("read", "{}", **mark) for mark in marks]
+    assert len(calls(await client.ask(CHAT, sse(*pieces, *pieces, STOP)))) == 2
+
+
+async def test_commentary_is_text_only_before_a_call(client):
+    def message(phase, said):
+        return [item("added", type="message", phase=phase), {"type": "response.output_text.delta", "delta": said}]
+
+    aside, call = message("commentary", "Checking."), item("done", type="function_call", name="read")
+    assert text(await client.ask(RESPONSES, sse(*aside, call, COMPLETED))) == "Checking."
+    assert text(await client.ask(RESPONSES, sse(*aside, *message("final_answer", "42"), COMPLETED))) == "42"
+    assert text(await client.ask(RESPONSES, sse(*aside, COMPLETED))) == ""
+    sent = [(each["phase"], each["content"][0]["text"]) for each in client.sent.body["input"] if "phase" in each]
+    assert sent == [("commentary", "Checking."), ("commentary", "Checking."), ("final_answer", "42")]
+
+
 async def test_a_name_and_a_fresh_id_on_every_piece_make_one_call(client):
     pieces = [call_chunk("read", piece, index=0, id=str(n)) for n, piece in enumerate(["", '{"a":', '{"b": 1}', "}"])]
     assert [call.args for call in calls(await client.ask(CHAT, sse(*pieces, STOP)))] == [{"a": {"b": 1}}]
