@@ -32,19 +32,20 @@ def read_arguments(schema: dict[str, Any], args: dict[str, Any]) -> dict[str, An
     returned if nothing changes. Reading the result again changes nothing.
     """
     try:
-        read = _Reader(is_answer=False).members(shape_of(schema), args)
+        read = _Reader().members(shape_of(schema), args)
         return args if read is args else dict(checked_json(read, "The arguments"))
     except (ValueError, TypeError, AttributeError, RecursionError):
         return args  # The schema is malformed, or the result too deep to store. The call's check will refuse it.
 
 
-def read_json(text: str, schema: dict[str, Any]) -> Any:
+def read_json(text: str, schema: dict[str, Any], *, for_pydantic: bool = False) -> Any:
     """A typed answer. It raises `ValueError` if that is not JSON; `misfit` says whether it fits.
 
-    A `Decimal` and an integer are exact. A plain `number` is a float, which is what pydantic means by it.
+    A `Decimal` and an integer are exact. In the schema of a pydantic type, a plain `number` means a float, and is
+    rounded to one. In any other schema it may be an amount, so a number that a float would round does not fit.
     """
     value = checked_json(loads_exact(text), "The answer")
-    read = _Reader(is_answer=True).value(shape_of(schema), value)
+    read = _Reader(is_answer=True, numbers_are_floats=for_pydantic).value(shape_of(schema), value)
     return value if read is value else checked_json(read, "The answer")
 
 
@@ -92,9 +93,10 @@ def _with_decimals(shape: Shape, value: Any) -> Any:
 class _Reader:
     """Walks a value beside its shape. Each method returns the very object that it was given, unless that changes."""
 
-    def __init__(self, *, is_answer: bool) -> None:
+    def __init__(self, *, is_answer: bool = False, numbers_are_floats: bool = False) -> None:
         self._is_answer = is_answer
-        """In a typed answer every plain `number` counts as a float, and a string stays a string."""
+        """In a typed answer a string stays a string, and no string stands for a number unless the schema takes it."""
+        self._numbers_are_floats = numbers_are_floats
 
     def value(self, shape: Shape, value: Any) -> Any:
         if isinstance(value, str):
@@ -131,12 +133,13 @@ class _Reader:
 
     def _long_number(self, shape: Shape, digits: str, marker: dict[str, Any]) -> Any:
         takes_fraction = "number" in shape.kinds and not shape.is_open
-        if shape.is_float or (self._is_answer and takes_fraction and not shape.takes_string(digits)):
+        must_stay_number = self._is_answer and not shape.takes_string(digits)
+        if shape.is_float or (self._numbers_are_floats and takes_fraction and must_stay_number):
             return float(digits) if math.isfinite(float(digits)) else marker
         number = Decimal(digits)
         if "integer" in shape.kinds and number == number.to_integral_value():
             return int(number)
-        return digits if takes_fraction else marker
+        return digits if takes_fraction and not must_stay_number else marker
 
 
 def _takes_only_whole_numbers(shape: Shape) -> bool:

@@ -30,13 +30,14 @@ class Typed(NamedTuple):
     problem: str | None = None
 
 
-def read_typed(text: str, schema: dict[str, Any]) -> Typed:
+def read_typed(text: str, schema: dict[str, Any], *, for_pydantic: bool = False) -> Typed:
+    """`for_pydantic` says that the schema was made from a type, and was not given as a JSON Schema."""
     blocks = _FENCED.findall(text)
     try:
-        value = read_json(blocks[0] if len(blocks) == 1 else text, schema)
+        value = read_json(blocks[0] if len(blocks) == 1 else text, schema, for_pydantic=for_pydantic)
     except (ValueError, RecursionError) as error:
         return Typed(None, f"it is not JSON ({error})")
-    return Typed(value, misfit(schema, value))
+    return Typed(value, misfit(schema, value, for_pydantic=for_pydantic))
 
 
 def typed_answer(run: RunRecord, text: str, payload: Any = None) -> Typed:
@@ -48,9 +49,10 @@ def typed_answer(run: RunRecord, text: str, payload: Any = None) -> Typed:
     if schema is None:
         return Typed(payload)
     adapter = find_type(run.output_type, schema) if run.output_type else None
-    if payload is not None and not (misfit(schema, payload) or _invalid(adapter, payload)):
+    is_type = run.output_type is not None
+    if payload is not None and not (misfit(schema, payload, for_pydantic=is_type) or _invalid(adapter, payload)):
         return Typed(payload)
-    value, problem = read_typed(text, schema)
+    value, problem = read_typed(text, schema, for_pydantic=is_type)
     return Typed(value, problem or _invalid(adapter, value))
 
 

@@ -17,6 +17,8 @@ from .values import dumps
 
 def has_format(text: str, name: str) -> bool:
     """A format that is not known here, or that depends on the machine as `file-path` does, fits any text."""
+    if is_timestamp(text, name):
+        return False
     try:
         if name in ("email", "name-email"):
             return _is_email(text)
@@ -25,6 +27,18 @@ def has_format(text: str, name: str) -> bool:
         elif name in _types():
             _adapter(name).validate_json(dumps(text))
     except (ValueError, ArithmeticError, OSError, RecursionError):
+        return False
+    return True
+
+
+def is_timestamp(text: str, name: str) -> bool:
+    """Whether pydantic would read this text, such as "20270201", as seconds since 1970."""
+    if name not in ("date", "date-time"):
+        return False
+    try:
+        float(text)
+        _adapter(name).validate_json(dumps(text))
+    except ValueError:
         return False
     return True
 

@@ -14,6 +14,7 @@ TOO_LONG = f"a number may have at most {MAX_DIGITS:,} digits, when written out i
 
 _MARK = "$number"
 _LITERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+_PLAIN_DECIMAL = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 class HugeNumber(ValueError):
@@ -64,6 +65,11 @@ def is_huge_number(text: str) -> bool:
     except ValueError as error:
         return isinstance(error, HugeNumber)
     return False
+
+
+def is_plain_decimal(text: str) -> bool:
+    """`Decimal` reads more than this: underscores, spaces around the number, and the digits of any script."""
+    return bool(_PLAIN_DECIMAL.fullmatch(text))
 
 
 def as_decimal(number: int | float | Decimal) -> Decimal:

@@ -58,7 +58,7 @@ def checked_schema(schema: Any, what: str, generator: type[GenerateJsonSchema] =
     try:
         given = schema if isinstance(schema, dict) else TypeAdapter(schema).json_schema(schema_generator=generator)
         plain = checked_json(given, what)
-        _validator(json.dumps(plain), True)
+        _validator(json.dumps(plain), True, False)
     except (SchemaError, PydanticUserError) as error:
         raise InvalidArgument(f"{what} is neither a valid JSON Schema nor a pydantic type: {error.message}") from None
     return dict(plain)
@@ -69,22 +69,26 @@ def checked_output_type(output_type: Any) -> dict[str, Any]:
     return checked_schema(output_type, "output_type", _OutputSchema)
 
 
-def misfit(schema: dict[str, Any], value: Any, *, formats: bool = True) -> str | None:
-    """Why the value does not fit, or `None` if it does. Numbers are compared as the decimals that they print as."""
+def misfit(schema: dict[str, Any], value: Any, *, formats: bool = True, for_pydantic: bool = False) -> str | None:
+    """Why the value does not fit, or `None` if it does. Numbers are compared as the decimals that they print as.
+
+    With `for_pydantic`, the value is to become a Python type, and strings that pydantic would guess at or round do
+    not fit: a number for a date, `"1_000"` for a `Decimal`, and a `Json[…]` whose content does not fit.
+    """
     from jsonschema.exceptions import best_match
     from referencing.exceptions import Unresolvable
 
     if problem := unusable_number(schema, value):
         return problem
     try:
-        error = best_match(_validator(json.dumps(schema), formats).iter_errors(value))
+        error = best_match(_validator(json.dumps(schema), formats, for_pydantic).iter_errors(value))
     except Unresolvable as missing:
         return f"the schema refers to {missing.ref}, which it does not define"
     return None if error is None else f"{error.json_path}: {error.message[:500]}"
 
 
 @functools.lru_cache(1024)
-def _validator(text: str, formats: bool) -> "Validator":
+def _validator(text: str, formats: bool, for_pydantic: bool) -> "Validator":
     from jsonschema.validators import Draft202012Validator, validator_for
     from referencing import Registry
 
@@ -94,4 +98,5 @@ def _validator(text: str, formats: bool) -> "Validator":
     draft = validator_for(schema, Draft202012Validator)
     draft.check_schema(schema)
     schema.pop("$schema", None)  # Or a reference to the root would go back to that draft's usual keywords.
-    return exact_validator(draft, formats)(schema, registry=Registry())  # An empty registry never fetches a $ref.
+    exact = exact_validator(draft, formats, for_pydantic)
+    return exact(schema, registry=Registry())  # An empty registry never fetches a $ref.

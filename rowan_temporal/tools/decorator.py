@@ -36,6 +36,7 @@ class FunctionTool(Tool, Generic[P, R]):
     """A tool that can still be called as the function that it was made from."""
 
     _checks_formats = False
+    _for_pydantic = True
 
     def __init__(self, function: Callable[P, R], **options: Unpack[Options]) -> None:
         check_function(function, "A tool")

@@ -33,6 +33,8 @@ class Tool:
     """Whether it answers its task's cancellation by cleaning up and returning a failed result."""
     _checks_formats = True
     """Off where something else has the last word on a string's format: pydantic, or an MCP server."""
+    _for_pydantic = False
+    """Whether pydantic turns the arguments into Python types."""
 
     def __init__(
         self,
@@ -117,7 +119,8 @@ class Tool:
 
     def _check(self, args: dict[str, Any]) -> None:
         schema = self.spec.parameters
-        if problem := misfit(schema, with_decimals(schema, args), formats=self._checks_formats):
+        exact = with_decimals(schema, args)
+        if problem := misfit(schema, exact, formats=self._checks_formats, for_pydantic=self._for_pydantic):
             raise self._refusal(problem)
 
     def _refusal(self, problem: str) -> ToolError:

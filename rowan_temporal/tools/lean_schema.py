@@ -32,16 +32,16 @@ class LeanSchema(ExactBounds):
         return {**super().float_schema(schema), "format": "double"}
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        generated = super().model_schema(schema)
+        generated = _closed(super().model_schema(schema))
         for name, field in schema["cls"].model_fields.items():
             describe(generated, field.alias or name, notes_in(field.metadata))
         return generated
 
     def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
-        return _with_notes(super().dataclass_schema(schema), schema["cls"])
+        return _with_notes(_closed(super().dataclass_schema(schema)), schema["cls"])
 
     def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> JsonSchemaValue:
-        generated = super().typed_dict_schema(schema)
+        generated = _closed(super().typed_dict_schema(schema))
         return _with_notes(generated, schema["cls"]) if "cls" in schema else generated
 
 
@@ -50,6 +50,13 @@ def describe(schema: JsonSchemaValue, name: str, note: str | None) -> None:
     described = schema.get("properties", {}).get(name)
     if note and described is not None and note not in described.get("description", ""):
         described["description"] = joined(described.get("description"), note)
+
+
+def _closed(generated: JsonSchemaValue) -> JsonSchemaValue:
+    """pydantic would drop an unknown key that a person has approved. A type that keeps extras has said so already."""
+    if "properties" in generated:
+        generated.setdefault("additionalProperties", False)
+    return generated
 
 
 def _with_notes(generated: JsonSchemaValue, owner: Any) -> JsonSchemaValue:

@@ -106,9 +106,20 @@ async def test_a_code_phase_passes_decimals(runtime, model):
         (Annotated[Decimal, Field(decimal_places=2)], "19.999", "19.99", 19.99),
         (Annotated[Decimal, Field(gt=1)], '"n/a"', LONG, LONG),
         (datetime.date, '"next tuesday"', '"2026-01-02"', "2026-01-02"),
+        (datetime.datetime, '"20270201"', '"2027-02-01"', "2027-02-01"),
+        (float, '"n/a"', LONG, 1.0),
     ],
 )
 async def test_a_typed_answer_is_sent_back_until_it_fits(runtime, model, field, bad, good, stored):
     model.add(f'{{"value": {bad}}}', f'{{"value": {good}}}')
     _, boundary = await ask(runtime, await make_agent(runtime, model), output_type=dict[str, field])
     assert (boundary.outcome.payload, len(model.requests)) == ({"value": stored}, 2)
+
+
+@on_one_store
+async def test_a_number_in_a_json_schemas_answer_is_not_rounded(runtime, model):
+    schema = {"properties": {"total": {"type": "number"}, "rate": {"type": "number", "format": "double"}}}
+    model.add('{"total": 12345678901234567.89}', f'{{"total": 19.99, "rate": {LONG}}}')
+    _, boundary = await ask(runtime, await make_agent(runtime, model), output_type=schema)
+    assert boundary.outcome.payload == {"total": 19.99, "rate": 1.0}
+    assert "12345678901234567.89 cannot be passed on exactly" in model.requests[1].last

@@ -13,9 +13,10 @@ from typing import Annotated, Literal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import UUID4, AnyUrl, BaseModel, Field, IPvAnyNetwork, PostgresDsn, TypeAdapter
+from pydantic import UUID4, AnyUrl, BaseModel, Field, IPvAnyNetwork, Json, PostgresDsn, TypeAdapter
 
 from rowan_temporal.domain.arguments import read_arguments, read_json
+from rowan_temporal.domain.conclusion import read_typed
 from rowan_temporal.domain.numbers import loads_exact
 from rowan_temporal.domain.schemas import checked_output_type, misfit
 from rowan_temporal.domain.values import dumps
@@ -197,12 +198,15 @@ MONEY = Annotated[Decimal, Field(gt=0, max_digits=5, decimal_places=2)]
         (MONEY | None, ["null", "0.01"], ["0.001", "1e-7"]),
         (Annotated[Decimal, Field(le=1)], ["1", "0.999999999999999999999"], [LONG, '"2"']),
         (Annotated[Decimal, Field(le=Decimal(LONG))], [LONG], ["1.1"]),
+        (Decimal, ['"+.5"', '"1E+3"'], ['"1_000"', '"١٢٣"', '" 5 "']),
+        (Json[list[Decimal]], ['"[19.99]"', json.dumps(f'["{LONG}"]')], [f'"[{LONG}]"', '"[NaN]"']),
         (float, [LONG], ["1e400"]),
         (int, ["9007199254740993.0"], [LONG]),
-        (datetime.date, ['"2026-01-02"'], ['"next tuesday"', '"2026-02-30"']),
+        (datetime.date, ['"2026-01-02"'], ['"next tuesday"', '"2026-02-30"', '"0"', "0"]),
         (datetime.datetime, ['"2026-01-02T03:04:05"', '"2026-01-02 03:04Z"', '"2026-01-02"'], ['"noon"']),
-        (datetime.time, ['"03:04"'], ['"25:00"']),
-        (datetime.timedelta, ['"PT1.5S"', '"01:02:03"'], ['"a while"']),
+        (datetime.datetime | None, ["null"], ['"20270201"', '"2027"', '"-1.5"', "20270201"]),
+        (datetime.time, ['"03:04"'], ['"25:00"', '"1030"', "1030"]),
+        (datetime.timedelta, ['"PT1.5S"', '"01:02:03"'], ['"a while"', '"5"', "5"]),
         (uuid.UUID, [f'"{uuid.NAMESPACE_DNS.hex}"'], ['"n/a"']),
         (UUID4, ['"00000000-0000-4000-8000-000000000000"'], [f'"{uuid.NAMESPACE_DNS}"']),
         (AnyUrl, ['"https://example.com/ü"'], ['"example"']),
@@ -212,17 +216,17 @@ MONEY = Annotated[Decimal, Field(gt=0, max_digits=5, decimal_places=2)]
         (IPvAnyNetwork, ['"127.0.0.0/8"'], ['"127.0.0.1/8"']),
         (re.Pattern, ['"a+"'], ['"("', '"a{99999999999999999999}"']),
         (Fraction, ['"1/3"', '"0.5"'], ['"1/0"', '"1e999999999"']),
-        (dict[datetime.date, int], ['{"2026-01-02": 1}'], ['{"today": 1}']),
+        (dict[datetime.date, int], ['{"2026-01-02": 1}'], ['{"today": 1}', '{"0": 1}']),
     ],
     ids=lambda value: str(value)[:20],
 )
 def test_a_typed_answer_fits_when_its_type_takes_it(output_type, good, bad):
     schema = checked_output_type(output_type)
     for text in good:
-        value = read_json(text, schema)
-        assert misfit(schema, value) is None, text
+        value, problem = read_typed(text, schema, for_pydantic=True)
+        assert problem is None, text
         TypeAdapter(output_type).validate_json(dumps(value))
-    assert [text for text in bad if misfit(schema, read_json(text, schema)) is None] == []
+    assert [text for text in bad if read_typed(text, schema, for_pydantic=True).problem is None] == []
 
 
 def test_a_typed_amount_keeps_every_digit():

@@ -201,6 +201,12 @@ async def test_structured_content_is_kept_beside_text_that_does_not_repeat_it(be
     assert (await run((await bench.plain())["act"], reply=reply)).content == content
 
 
+async def test_text_that_repeats_structured_content_keeps_every_digit(bench):
+    text = '{"balance": 1.000000000000000001}'
+    reply = {"result": {"content": [{"type": "text", "text": text}], "structuredContent": json.loads(text)}}
+    assert (await run((await bench.plain())["act"], reply=reply)).content == text
+
+
 async def test_on_the_sdk_a_result_is_not_doubled_and_a_sign_in_is_passed_on(bench):
     tools = await bench.open(command=sys.executable, args=[SERVERS / "on_the_sdk.py"])
     assert (await run(tools["words"])).content == "a\nb"
