@@ -170,7 +170,7 @@ def _say(change: Change, answer: Answer, request: CallModel, shown: PhaseView | 
 def _answer_aside(change: Change, message: Message, request: CallModel) -> Result:
     if request.output_schema is None:
         return Value(value=message.text)
-    value, problem = read_typed(message.text, request.output_schema)
+    value, problem = read_typed(message.text, request.output_schema, for_pydantic=request.for_pydantic)
     if problem is None:
         return Value(value=value)
     if request.turn >= MAX_MISFITS:

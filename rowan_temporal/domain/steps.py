@@ -147,6 +147,8 @@ class CallModel(InPhase):
     prompt: str | None = None
     """From a code phase. The exchange stays out of the conversation."""
     output_schema: dict[str, Any] | None = None
+    for_pydantic: bool = False
+    """Whether that schema was made from a type, in which a plain `number` is a float."""
     aside: str | None = None
     """The branch of that exchange."""
     outage: Outage | None = None

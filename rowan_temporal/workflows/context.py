@@ -75,11 +75,14 @@ class PhaseContext:
         text = checked_json(prompt, "prompt")
         schema = None if output_type is None else checked_schema(output_type, "output_type")
         aside = self._id("aside", text, schema)
+        is_type = not (schema is None or isinstance(output_type, dict))
         for turn in range(MAX_MISFITS + 1):
-            result = await self._visit.model(prompt=text, output_schema=schema, aside=aside, turn=turn)
+            result = await self._visit.model(
+                prompt=text, output_schema=schema, for_pydantic=is_type, aside=aside, turn=turn
+            )
             text = None
             if isinstance(result, Value):
-                if schema is None or isinstance(output_type, dict):
+                if not is_type:
                     return result.value
                 try:
                     return TypeAdapter(output_type).validate_json(dumps(result.value))

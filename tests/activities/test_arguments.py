@@ -123,3 +123,16 @@ async def test_a_number_in_a_json_schemas_answer_is_not_rounded(runtime, model):
     _, boundary = await ask(runtime, await make_agent(runtime, model), output_type=schema)
     assert boundary.outcome.payload == {"total": 19.99, "rate": 1.0}
     assert "12345678901234567.89 cannot be passed on exactly" in model.requests[1].last
+
+
+@on_one_store
+async def test_a_code_phases_question_rounds_only_a_float(runtime, model):
+    async def work(ctx):
+        rate = await ctx.model("Rate?", output_type=float)
+        total = await ctx.model("Total?", output_type={"type": "number"})
+        return f"{rate} {total}"
+
+    model.add(LONG, LONG, "19.99")
+    phases = [Phase(name="work", run=work)]
+    _, boundary = await ask(runtime, await make_agent(runtime, model, phases=phases, entry="work"))
+    assert boundary.outcome.message == "1.0 19.99"

@@ -120,3 +120,12 @@ async def test_the_host_can_replace_compact_with_markdown_or_code(runtime):
             agent = await make_agent(runtime, model.config(context_window=WINDOW), tools=[work], phases=[phase])
             assert (await ask(runtime, agent))[1].outcome.message == "done"
         assert any(words in request.text for request in model.requests)
+
+
+async def test_a_request_that_is_larger_than_a_rate_limit_is_compacted(runtime, model):
+    too_large = {"error": {"message": "Request too large for gpt-4o on tokens per min: Limit 900, Requested 1200."}}
+    model.add("Much talk. " * 400, HttpError(429, too_large), "A summary.", "hello")
+    agent = await make_agent(runtime, model)
+    await ask(runtime, agent)
+    assert (await ask(runtime, agent))[1].outcome.message == "hello"
+    assert [is_summary(request) for request in model.requests] == [False, False, True, False]

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from pydantic import BaseModel
 
 from rowan_temporal import AgentRuntime, InMemoryStore
 
@@ -38,7 +39,9 @@ async def test_the_library_streams_the_code_word(temporal_server, tmp_path, prot
 
 
 async def test_the_window_overflows_and_the_agent_goes_on(temporal_server, model, protocol, base_url):
-    real = {"provider": "local", "id": "smol", "protocol": protocol, "base_url": base_url, "max_tokens": 24}
+    real = {"provider": "local", "id": "smol", "protocol": protocol, "base_url": base_url, "max_tokens": 64}
+    # So small a model would never finish a summary by itself.
+    real["extra_body"] = {"stop_sequences" if protocol == "anthropic-messages" else "stop": [".", ","]}
     model.add("The orchard has apples, pears and plums. " * 450)
     async with await AgentRuntime.init(store=InMemoryStore(), temporal=temporal_server.address) as runtime:
         agent = await runtime.create_agent({"model": model.config()})
@@ -47,3 +50,18 @@ async def test_the_window_overflows_and_the_agent_goes_on(temporal_server, model
         boundary = await (await runtime.start(agent, "Say hello.")).wait()
         assert boundary.type == "completed" and boundary.outcome.message
         assert "summary" in [message.kind for message in await runtime.history(agent)]
+
+
+class City(BaseModel):
+    name: str
+    is_capital: bool
+
+
+async def test_a_typed_result_is_enforced_by_the_server(temporal_server, protocol, base_url):
+    if protocol != "openai-completions":
+        pytest.skip("llama.cpp enforces a schema only on Chat Completions")
+    model = {"provider": "llamacpp", "id": "smol", "base_url": base_url}
+    async with await AgentRuntime.init(store=InMemoryStore(), temporal=temporal_server.address) as runtime:
+        run = await runtime.start(await runtime.create_agent({"model": model}), "Name a city.", output_type=City)
+        assert isinstance(await run.result(), City)
+        assert (await run.snapshot()).step_count == 1
