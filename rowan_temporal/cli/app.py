@@ -36,6 +36,7 @@ def run(
     max_tokens: o.MaxTokens = None,
     thinking: o.Thinking = None,
     timeout: o.Timeout = None,
+    retry_for: o.RetryFor = None,
     agent: o.Agent = None,
     yes: o.Yes = False,
     on_indeterminate: o.OnIndeterminate = None,
@@ -57,7 +58,9 @@ def run(
     from .conversation import run
     from .workspace import Workspace
 
-    wanted = ModelChoice(model, base_url, protocol, api_key_env, context_window, max_tokens, thinking, timeout)
+    wanted = ModelChoice.of(
+        model, base_url, protocol, api_key_env, context_window, max_tokens, thinking, timeout, retry_for
+    )
     sandbox = SandboxChoice(no_sandbox, allow_network, allow_read or [], allow_write or [], allow_env or [])
     choices = Choices(wanted, sandbox, agent, yes, on_indeterminate, latest, resume, worker)
     execute(run(Workspace(store, source, trust), choices, prompt, json=json))
@@ -73,6 +76,7 @@ def chat(
     max_tokens: o.MaxTokens = None,
     thinking: o.Thinking = None,
     timeout: o.Timeout = None,
+    retry_for: o.RetryFor = None,
     agent: o.Agent = None,
     yes: o.Yes = False,
     on_indeterminate: o.OnIndeterminate = None,
@@ -93,7 +97,9 @@ def chat(
     from .conversation import chat
     from .workspace import Workspace
 
-    wanted = ModelChoice(model, base_url, protocol, api_key_env, context_window, max_tokens, thinking, timeout)
+    wanted = ModelChoice.of(
+        model, base_url, protocol, api_key_env, context_window, max_tokens, thinking, timeout, retry_for
+    )
     sandbox = SandboxChoice(no_sandbox, allow_network, allow_read or [], allow_write or [], allow_env or [])
     choices = Choices(wanted, sandbox, agent, yes, on_indeterminate, latest, resume, worker)
     execute(chat(Workspace(store, source, trust), choices))
@@ -275,7 +281,7 @@ def doctor(
     from .doctor import doctor
     from .workspace import Workspace
 
-    wanted = ModelChoice(model, base_url, protocol, api_key_env, context_window, max_tokens, thinking, timeout)
+    wanted = ModelChoice.of(model, base_url, protocol, api_key_env, context_window, max_tokens, thinking, timeout)
     execute(doctor(Workspace(store), wanted, live=live, json=json))
 
 

@@ -32,7 +32,8 @@ class Conversation:
 
     async def start(self, prompt: str) -> Run:
         # The choices are kept so that a later command can go on without them.
-        chosen = {"model": vars(self.choices.model), "agent": self.choices.agent}
+        model = self.choices.model
+        chosen = {"model": vars(model) | {"fallbacks": list(model.fallbacks)}, "agent": self.choices.agent}
         metadata = {"source": self.workspace.source_id, "prompt": brief(prompt), "choices": chosen}
         starting = asyncio.create_task(self.runtime.start(self.agent_id, prompt, metadata=metadata))
         try:
@@ -101,7 +102,7 @@ async def _open(workspace: Workspace, choices: Choices) -> AsyncIterator[Convers
         else:
             earlier = await _earlier_run(workspace, runtime, choices.resume)
             agent_id, chosen = earlier.agent_id, earlier.metadata["choices"]
-            model = ModelChoice(**chosen["model"]) if choices.model == ModelChoice() else choices.model
+            model = choices.model.or_else(ModelChoice(**chosen["model"]))
             choices = replace(choices, model=model, agent=choices.agent or chosen["agent"])
             # Neither --yes nor what was given to the sandbox is carried over.
             await runtime.update_agent_config(agent_id, choices.config(workspace))

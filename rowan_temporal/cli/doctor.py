@@ -13,7 +13,7 @@ from ..resources.files import read_agents, read_phases, read_skills
 from ..sandbox import is_turned_off, sandbox_problem
 from ..store.sqlite import InMemoryStore
 from .checks import Check
-from .choices import NO_MODEL, ModelChoice, describe_endpoint
+from .choices import NO_MODEL, ModelChoice, describe_endpoint, in_options
 from .exits import Exit, Refusal
 from .live_checks import live_checks
 from .terminal import out, styled, write_json
@@ -25,11 +25,12 @@ STYLES = {"ok": "green", "note": "yellow", "fail": "red"}
 
 async def doctor(workspace: Workspace, model: ModelChoice, *, live: bool, json: bool) -> Exit:
     checks = [*[check async for check in _services(workspace)], await _sandbox(), *_files(workspace)]
-    checks.append(chosen := _model(model))
-    if live and chosen.status == "ok":
-        checks += [check async for check in live_checks(model)]
-    elif live:
-        checks.append(Check("live", "fail", "There is no model to call. See the check of the model."))
+    for each in model.each():
+        checks.append(chosen := _model(each))
+        if live and chosen.status == "ok":
+            checks += [check async for check in live_checks(each)]
+        elif live:
+            checks.append(Check("live", "fail", "There is no model to call. See the check of the model."))
     if json:
         write_json([check._asdict() for check in checks])
     else:
@@ -65,7 +66,9 @@ async def _services(workspace: Workspace) -> AsyncIterator[Check]:
             "workers", "ok", "None is up. `rowan run` brings its own, and `rowan worker` starts one that stays."
         )
     for run in stalled:
-        if run.blocked_on:
+        if run.blocked_on and run.retry_at:
+            yield Check("runs", "note", f"{run.id}: {in_options(run.blocked_on)}")
+        elif run.blocked_on:
             yield Check("runs", "fail", f"{run.id} is blocked: {run.blocked_on}")
     if unresolved:
         listing = workspace.command("runs", "--unresolved")

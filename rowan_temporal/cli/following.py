@@ -65,7 +65,7 @@ async def mind(runtime: AgentRuntime, run: Run, display: Display) -> None:
             why = snapshot.blocked_on if health.workers else "No worker is up. Start one with `rowan worker`."
         if health.workers and snapshot.retry_at:  # It goes on by itself, and each try may word the cause afresh.
             if said != MODEL_WAIT:
-                display.note(styled(f"{in_options(why or '')} Ctrl-C stops waiting.", "yellow"))
+                display.note(styled(f"{in_options(why or '')} Ctrl-C cancels the Run.", "yellow"))
             said = MODEL_WAIT
             continue
         if why != said:

@@ -43,7 +43,9 @@ async def runs(workspace: Workspace, states: Any, limit: int, *, unresolved: boo
 
 def _details(run: RunSnapshot) -> list[str]:
     tokens, cost = run.usage.total_tokens, run.usage.cost
-    about = f"blocked: {run.blocked_on}" if run.blocked_on else run.metadata.get("prompt", run.metadata or "")
+    about = run.metadata.get("prompt", run.metadata or "")
+    if run.blocked_on:
+        about = run.blocked_on if run.retry_at else f"blocked: {run.blocked_on}"
     return [
         f"{run.created_at.astimezone():%b %d %H:%M}",
         "-" if tokens is None else str(tokens),

@@ -17,7 +17,13 @@ Source = Annotated[
 Trust = Annotated[bool, Option("--trust", help="Trust the Python in this folder's .rowan/, as it is now.")]
 
 Model = Annotated[
-    str | None, Option("--model", "-m", envvar="ROWAN_MODEL", metavar="PROVIDER/ID", help="Such as openai/gpt-4o.")
+    list[str] | None,
+    Option(
+        "--model",
+        "-m",
+        metavar="PROVIDER/ID",
+        help="Such as openai/gpt-4o. Repeat it to fall back on others. Default: ROWAN_MODEL, split at commas.",
+    ),
 ]
 BaseUrl = Annotated[
     str | None, Option(envvar="ROWAN_BASE_URL", metavar="URL", help="The model's server; with /v1, except Anthropic's.")
@@ -39,6 +45,10 @@ Thinking = Annotated[
 ]
 Timeout = Annotated[
     float | None, Option(envvar="ROWAN_TIMEOUT", metavar="SECONDS", help="How long the model may be silent.")
+]
+RetryFor = Annotated[
+    float | None,
+    Option(envvar="ROWAN_RETRY_FOR", metavar="SECONDS", help="How long to wait out an outage. Default: 3600."),
 ]
 
 Agent = Annotated[

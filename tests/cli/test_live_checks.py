@@ -56,6 +56,12 @@ def test_each_failure_comes_with_its_fix(doctor, model):
         assert fix in checks[name][1]
 
 
+def test_answers_are_read_as_a_run_reads_them(doctor, model):
+    model.add(*HEALTHY[:-2], "Blurred.", f"Here it is:\n```json\n{HEALTHY[-1]}\n```")
+    checks = doctor(model.url, CHAT, code=0)
+    assert (checks["image"][0], checks["typed"][0]) == ("note", "ok")
+
+
 def test_an_outage_is_reported_after_one_request(clustered, model):
     model.add(HttpError(429, {"error": {"message": "Slow down, canary-key.\x1b[2J"}}, {"retry-after": "600"}))
     done = clustered("doctor", "--live", "--api-key-env", "MY_KEY", MY_KEY="canary-key", code=1)
