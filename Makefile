@@ -8,8 +8,10 @@ PROMPT ?= Look at this folder and say in three sentences what it holds.
 run: export ROWAN_PROMPT := $(value PROMPT)
 
 SANDBOX_CHOICE := import asyncio, rowan_temporal.tools as t; print("none" if asyncio.run(t.sandbox_problem()) else "")
+# Where no sandbox can start, its own tests are skipped, and the others' commands must not wait for a person.
+PYTEST := ROWAN_SANDBOX=$$($(BIN)/python -c '$(SANDBOX_CHOICE)') $(BIN)/python -m pytest
 
-.PHONY: run test lint chaos outage bench install constraints
+.PHONY: run test test-slow test-model lint chaos outage bench install constraints
 
 run: .venv/all.installed
 ifdef ROWAN_MODEL
@@ -18,9 +20,15 @@ else
 	@$(BIN)/rowan demo
 endif
 
-# Where no sandbox can start, its own tests are skipped, and the others' commands must not wait for a person.
 test: install
-	ROWAN_SANDBOX=$$($(BIN)/python -c '$(SANDBOX_CHOICE)') $(BIN)/python -m pytest -n 6 $(ARGS)
+	$(PYTEST) -n 6 -m 'not slow' $(ARGS)
+
+test-slow: install
+	$(PYTEST) -n 4 -m 'slow and not real_model' $(ARGS)
+
+# One at a time, since the local model has one slot.
+test-model: install
+	$(PYTEST) -m real_model $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

@@ -10,12 +10,22 @@ pytest_plugins = ["rowan_temporal.testing.fixtures"]
 
 NO_POSTGRES = "PostgreSQL is not installed, so its tests were LEFT OUT. Install it, or set ROWAN_TEST_POSTGRES_BIN."
 
+SLOW = ("tests/cli/", "tests/deployment/", "tests/durability/", "tests/test_benchmarks.py")
+"""These start, freeze and kill whole processes."""
+
 
 def pytest_configure():
     if os.environ.get("CI") and not find_postgres():
         raise pytest.UsageError("CI must run the PostgreSQL tests, and initdb was not found.")
     for name in [name for name in os.environ if name.startswith("TEMPORAL_") or name in ("ROWAN_STORE", "ROWAN_MODEL")]:
         del os.environ[name]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        repeats_on_postgres = hasattr(item, "callspec") and item.callspec.params.get("store") == "postgres"
+        if item.nodeid.startswith(SLOW) or repeats_on_postgres:
+            item.add_marker("slow")
 
 
 def pytest_terminal_summary(terminalreporter):

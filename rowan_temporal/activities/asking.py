@@ -168,10 +168,14 @@ class _Rounds:
     def _final_problem(self) -> Problem:
         """The first model's problem decides the code, and the message has every model's."""
         problems = [problem for _, problem in sorted(self._problems.items())]
-        if len(problems) == 1 and not self._has_waited:
+        has_waited = self._has_waited or any(
+            is_outage(problem) and self._waited() >= self._endpoints[index].config.retry_for
+            for index, problem in self._problems.items()
+        )
+        if len(problems) == 1 and not has_waited:
             return problems[0]
         message = " Then: ".join(map(str, problems))
-        if self._has_waited:
+        if has_waited:
             tried = f"{self._attempts} tries and {self._waited():.0f} s of waiting (model.retry_for)"
             message = f"No model answered in {tried}. {message}"
         partial = problems[-1].partial if isinstance(problems[-1], NoAnswer) else None

@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from rowan_temporal import Skill, Tool, ToolContext, ToolError, ToolResult, tool
-from rowan_temporal.activities import delivery, model_step
+from rowan_temporal.activities import delivery, planning
 from rowan_temporal.testing import Call
 from tests.support import ask, blocked_on, call_states, events_of, histories, load, make_agent, scheduled, until
 from tests.tools.test_bash import HOLD, any_alive
@@ -156,7 +156,7 @@ async def test_placement_decides_which_steps_are_regular_activities(
     async def quick():
         return "ok"
 
-    monkeypatch.setattr(model_step, "QUICK_SECONDS", 60)  # However busy the machine is.
+    monkeypatch.setattr(planning, "QUICK_SECONDS", 60)  # However busy the machine is.
     monkeypatch.setattr(delivery, "HAND_OVER_AFTER", 60)
     runtime = await open_runtime(placement=placement)
     model.add(Call("quick"), Call("quick"), "done")

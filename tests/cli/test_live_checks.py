@@ -73,6 +73,7 @@ def test_it_fails_without_a_model(rowan, temporal_server):
     assert "--model" in rowan("doctor", "--live", TEMPORAL_ADDRESS=temporal_server.address, code=1).stdout
 
 
+@pytest.mark.real_model
 @real_model
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_real_model_is_checked(doctor, protocol):

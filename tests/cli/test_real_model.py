@@ -11,6 +11,7 @@ URL = os.environ.get("ROWAN_TEST_MODEL_URL", "").rstrip("/")
 PROMPT = "Read the file notes.txt"
 
 pytestmark = [
+    pytest.mark.real_model,
     pytest.mark.skipif(not URL, reason="ROWAN_TEST_MODEL_URL does not name a model server."),
     pytest.mark.parametrize("protocol", ["openai-completions", "openai-responses", "anthropic-messages"]),
 ]
