@@ -126,7 +126,7 @@ class _Rounds:
     def _demote(self, index: int, problem: Problem, seconds: float) -> None:
         """A model that hangs, or asks to be left alone, is for a while tried after the others."""
         endpoint = self._endpoints[index]
-        if isinstance(problem, ModelError) and is_outage(problem):
+        if is_outage(problem):
             was_slow = seconds >= min(SLOW_FAILURE, endpoint.config.timeout)
             period = min(max(problem.retry_after or 0, 10 * seconds if was_slow else 0), LONGEST_DEMOTION)
             self._bench.demoted_until.put((endpoint.origin, endpoint.key), time.monotonic() + period)
@@ -139,7 +139,7 @@ class _Rounds:
         """Seconds until this model is worth another attempt, or `None` if it is not."""
         endpoint, problem, attempts = self._endpoints[index], self._problems[index], self._attempts
         config = endpoint.config
-        if not (isinstance(problem, ModelError) and is_outage(problem)):
+        if not is_outage(problem):
             return None
         if config.max_retries is not None and attempts > config.max_retries:
             return None

@@ -11,7 +11,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeGuard
 
 from ..domain.boundaries import Failure, FailureCode
 from ..domain.messages import Message, Part, TextPart, ToolCallPart, Usage, Withheld, acts
@@ -46,6 +46,10 @@ class Answer:
     @property
     def text(self) -> str:
         return _text(self.reply.content)
+
+    @property
+    def has_calls(self) -> bool:
+        return _has_calls(self.reply)
 
     def as_fallback(self) -> "Answer":
         """Messages that only a fallback or a phase's model refuses are not kept from the Agent's own."""
@@ -82,7 +86,7 @@ def is_refusal(problem: Problem) -> bool:
     return failure_of(problem).code == "model_refused"
 
 
-def is_outage(problem: Problem) -> bool:
+def is_outage(problem: Problem) -> TypeGuard[ModelError]:
     return isinstance(problem, ModelError) and problem.kind in ("transient", "unreachable", "malformed")
 
 

@@ -63,9 +63,8 @@ async def call_model(step: Step, request: CallModel) -> Result:
 
     if snapshot.has_own_model(request.phase):
         answer = answer.as_fallback()
-    has_calls = any(isinstance(part, ToolCallPart) for part in answer.reply.content)
     # Extensions hear of a phase's end before the Run's, which takes a step of its own.
-    concludes = request.last and not has_calls and not bench.extensions.loaded
+    concludes = request.last and not answer.has_calls and not bench.extensions.loaded
     typed = await check_answer(bench, run, answer.text) if concludes else None
 
     def edit(change: Change) -> Result:
@@ -76,7 +75,7 @@ async def call_model(step: Step, request: CallModel) -> Result:
         message = _say(change, answer, request, shown)
         if request.aside:
             return _answer_aside(change, message, request)
-        if has_calls:
+        if answer.has_calls:
             change.run.repeats[request.branch] = repeats.counts
             if planning.is_looping(change.run, message, repeats, shown):
                 return planning.stop_loop(change, message)

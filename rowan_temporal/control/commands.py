@@ -72,7 +72,8 @@ class Commands:
             "output_type": type_ref or refer_to(output_type),
         }
         # Stored keys have the digest of the plain schema.
-        asked = None if output_type is None else checked_schema(output_type, "output_type")
+        needs_digest = output_type is not None and idempotency_key is not None
+        asked = checked_schema(output_type, "output_type") if needs_digest else None
         return await self._admit(agent_id, idempotency_key, fields, asked)
 
     async def compact(self, agent_id: str, idempotency_key: str | None) -> str:

@@ -14,6 +14,9 @@ from urllib.parse import unquote
 Option = tuple[dict[str, Any], ...]
 """One way to fit: the schemas that then all apply. With none, anything fits."""
 
+HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+"""Keywords that hold a schema under each of their keys."""
+
 _KINDS: dict[type, str] = {
     type(None): "null",
     bool: "boolean",
@@ -33,6 +36,19 @@ _ANYTHING: list[Option] = [()]
 def kind_of(value: Any) -> str | None:
     """The JSON Schema type of a value."""
     return "integer" if isinstance(value, float) and value.is_integer() else _KINDS.get(type(value))
+
+
+def resolve(root: dict[str, Any], reference: Any) -> Any:
+    """What a `$ref` points to within its own document, or `None`."""
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        return None
+    target: Any = root
+    for step in unquote(reference).split("/")[1:]:
+        name = step.replace("~1", "/").replace("~0", "~")
+        if isinstance(target, list):
+            target = {str(index): item for index, item in enumerate(target)}
+        target = target.get(name) if isinstance(target, dict) else None
+    return target
 
 
 def decimal_members(union: list[Any]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
@@ -142,21 +158,11 @@ class _Document:
             self._expanded[id(schema)] = _ANYTHING  # What a reference back to this schema finds.
             parts: list[list[Option]] = [[(schema,)], *map(self._expand, schema.get("allOf", ()))]
             if "$ref" in schema:
-                parts.append(self._expand(self._target(schema["$ref"])))
+                parts.append(self._expand(resolve(self._root, schema["$ref"])))
             for union in filter(None, (schema.get("anyOf"), schema.get("oneOf"))):
                 parts.append([option for member in union for option in self._expand(member)])
             self._expanded[id(schema)] = _all_of(parts)
         return self._expanded[id(schema)]
-
-    def _target(self, reference: str) -> Any:
-        start, *steps = unquote(reference).split("/")
-        found: Any = self._root if start == "#" else True
-        try:
-            for step in steps:
-                found = found[int(step) if isinstance(found, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
-            return True
-        return found
 
 
 def _all_of(parts: Iterable[list[Option]]) -> list[Option]:

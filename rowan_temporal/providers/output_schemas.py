@@ -11,9 +11,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from ..domain.shapes import resolve
 from .endpoints import Endpoint
 from .requests import ModelRequest, encode
-from .tool_schemas import resolve
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,13 @@ import functools
 import json
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from ..domain.resources import ToolSpec
+from ..domain.shapes import HOLD_NAMED_SCHEMAS, resolve
 from .requests import encode
 
 _COMBINATIONS = ("allOf", "anyOf", "oneOf")
 _REFUSED_AT_THE_TOP = (*_COMBINATIONS, "$ref", "$schema", "enum", "const", "not")
-_HOLD_NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _HOLD_SCHEMAS = {
     *_COMBINATIONS,
     *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
@@ -22,19 +21,6 @@ _HOLD_SCHEMAS = {
 def parameters(tool: ToolSpec) -> dict[str, Any]:
     """A plain object whose arrays all have `items`. The result is shared, so do not change it."""
     return _parameters(encode(tool.parameters))
-
-
-def resolve(root: dict[str, Any], reference: Any) -> Any:
-    """What a `$ref` points to within its own document, or `None`."""
-    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-        return None
-    target: Any = root
-    for step in unquote(reference).split("/")[1:]:
-        name = step.replace("~1", "/").replace("~0", "~")
-        if isinstance(target, list):
-            target = {str(index): item for index, item in enumerate(target)}
-        target = target.get(name) if isinstance(target, dict) else None
-    return target
 
 
 @functools.lru_cache(1024)
@@ -77,7 +63,7 @@ def _with_items(schema: Any) -> Any:
     for keyword, value in schema.items():
         if keyword in _HOLD_SCHEMAS:
             result[keyword] = _with_items(value)
-        elif keyword in _HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+        elif keyword in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
             result[keyword] = {name: _with_items(each) for name, each in value.items()}
     kind = result.get("type")
     if "array" in (kind if isinstance(kind, list) else [kind]) and not isinstance(result.get("items"), dict):

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
+from ..domain.shapes import HOLD_NAMED_SCHEMAS
+
 _VALUES = ("default", "const", "enum", "examples")
 """Keywords that hold data, in which a key `pattern` means nothing."""
-_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-"""Keywords that hold a schema under each of their keys."""
 
 
 def without_foreign_patterns(schema: Any) -> Any:
@@ -24,7 +24,7 @@ def without_foreign_patterns(schema: Any) -> Any:
 
 
 def _inside(keyword: str, value: Any) -> Any:
-    if keyword in _BY_NAME and isinstance(value, dict):
+    if keyword in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
         return {name: without_foreign_patterns(schema) for name, schema in value.items()}
     return value if keyword in _VALUES else without_foreign_patterns(value)
 

@@ -3,7 +3,6 @@
 import base64
 import io
 import os
-import re
 from functools import partial
 from typing import Annotated, Any
 
@@ -16,7 +15,7 @@ from ..domain.messages import ImagePart
 from ..domain.values import clean
 from .context import ToolContext
 from .decorator import tool
-from .images import IMAGE_SIGNATURES, MAX_IMAGE_BYTES
+from .images import MAX_IMAGE_BYTES, image_type
 from .paging import RESULT_SCHEME, page
 from .workspace import Workspace, on_file, skill_location
 
@@ -62,12 +61,11 @@ def _read_file(workspace: Workspace, path: str, offset: int, limit: int | None) 
         size = os.fstat(found.fileno()).st_size
         start = found.read(8192)
         found.seek(0)
-        for mime_type, signature in IMAGE_SIGNATURES.items():
-            if re.match(signature, start):
-                if size > MAX_IMAGE_BYTES:
-                    raise ToolError(f"{path} has {size:,} bytes. Shrink the image to {MAX_IMAGE_BYTES:,} or less.")
-                image = ImagePart(data=base64.b64encode(found.read(size)).decode(), mime_type=mime_type)
-                return ToolResult(content=f"{path} ({mime_type}, {size:,} bytes)", images=[image])
+        if mime_type := image_type(start):
+            if size > MAX_IMAGE_BYTES:
+                raise ToolError(f"{path} has {size:,} bytes. Shrink the image to {MAX_IMAGE_BYTES:,} or less.")
+            image = ImagePart(data=base64.b64encode(found.read(size)).decode(), mime_type=mime_type)
+            return ToolResult(content=f"{path} ({mime_type}, {size:,} bytes)", images=[image])
         if b"\0" in start:
             raise ToolError(f"{path} is a binary file, so none of its {size:,} bytes are shown.")
         return page(found, path, offset, limit)
